@@ -1,0 +1,45 @@
+"""What can go wrong, kept apart by who must act: the signer, the verifier or the caller."""
+
+
+class GotpError(Exception):
+    """Base of every error that GoTP raises on purpose."""
+
+    exit_status = 2
+
+
+class InputError(GotpError):
+    """The caller's own input cannot be used: a file, a text, a key or a checkpoint."""
+
+
+class Unavailable(GotpError):
+    """Something needed could not be fetched. It says nothing about any content."""
+
+    exit_status = 3
+
+
+class VerificationError(GotpError):
+    """Verification did not succeed. `reason` is a stable code from the spec."""
+
+    verdict: str
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(reason, message)
+        self.reason = reason
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class Rejected(VerificationError):
+    """The object is damaged, untrusted or false."""
+
+    exit_status = 1
+    verdict = "rejected"
+
+
+class Unchecked(VerificationError):
+    """The verifier lacks what it needs to decide. This is never an acceptance."""
+
+    exit_status = 3
+    verdict = "unchecked"

@@ -1,0 +1,24 @@
+"""Bounded reads, so that a huge or endless file is refused and never loaded."""
+
+from os import PathLike
+from pathlib import Path
+
+from .errors import InputError
+
+StrPath = str | PathLike[str]
+
+
+def read_head(path: StrPath, limit: int) -> bytes:
+    """At most `limit` + 1 bytes: enough for a decoder to see that the file is past its limit."""
+    try:
+        with Path(path).open("rb") as file:
+            return file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_bounded(path: StrPath, limit: int) -> bytes:
+    data = read_head(path, limit)
+    if len(data) > limit:
+        raise InputError(f"{path} is larger than the limit of {limit:,} bytes for such a file")
+    return data

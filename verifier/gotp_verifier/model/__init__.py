@@ -1,0 +1,1 @@
+"""The exact forward pass: checkpoints, identity, tokens, the graph and the reference kernels."""

@@ -1,0 +1,157 @@
+"""The forward pass of every supported architecture, written once over the kernel interface."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from .arithmetic import ACTIVATIONS, Floats, Ints, f32, fit, soft_cap
+from .checkpoint import Checkpoint
+from .kernels import SLOT_ALIGNMENT, Array, Kernels, Norm
+from .rotary import Rotary
+from .weights import Layer, load_layer, load_norm, stacked
+
+Tokens = Sequence[int] | Ints
+
+
+class Cache:
+    """The keys and values of some sequences so far, each with room for a stated number of tokens."""
+
+    def __init__(self, capacities: Sequence[int]) -> None:
+        self.capacities = np.array(capacities, np.int64)
+        rooms = -(-self.capacities // SLOT_ALIGNMENT) * SLOT_ALIGNMENT
+        self.slots = int(rooms.sum())
+        self.origins = np.cumsum(rooms) - rooms
+        self.lengths = np.zeros_like(rooms)
+        self.stores: dict[int, Any] = {}
+
+
+class Model:
+    """A checkpoint run in exact arithmetic. When not `resident`, only one layer is in memory at a time."""
+
+    def __init__(self, checkpoint: Checkpoint, kernels: Kernels, resident: bool = True) -> None:
+        self.checkpoint = checkpoint
+        self.architecture = checkpoint.architecture
+        self.kernels = kernels
+        self._resident = resident
+        self._layers: dict[int, Layer] = {}
+        self._tables: dict[Rotary, Array] = {}
+
+    @property
+    def digest(self) -> bytes:
+        return self.checkpoint.digest
+
+    def residuals(self, token_ids: Tokens) -> Floats:
+        """[layers + 1, tokens, width]: 0 is the embedding, and the last is before the final norm."""
+        a = self.architecture
+        result = np.empty((a.layers + 1, len(token_ids), a.width), f32)
+        for layer, rows in enumerate(self.run([token_ids])):
+            result[layer] = self.kernels.download(rows)
+        return result
+
+    def run(
+        self, sequences: Sequence[Tokens], cache: Cache | None = None, start: tuple[int, Array] | None = None
+    ) -> Iterator[Array]:
+        """Yield the residual stream before the first layer and after each, a row a token.
+
+        With a cache, each sequence continues the one of the same index there, and may be empty. With
+        `start`, a (layer, rows) pair, the pass is taken up from those rows at that layer.
+        """
+        counts = np.array([len(tokens) for tokens in sequences], np.int64)
+        kept, cache = cache is not None, cache or Cache(counts.tolist())
+        tokens = self._checked(sequences, cache.lengths + counts, cache.capacities)
+        segments = np.stack([cache.origins, cache.lengths, counts], axis=1)[counts > 0]
+        cache.lengths = cache.lengths + counts
+        chunks = list(_chunks(segments, self.kernels.chunk_rows))
+        longest = int(cache.lengths.max())
+
+        first, x = start or (0, self._embed(tokens, segments))
+        yield x
+        for index in range(first, self.architecture.layers):
+            layer = self.layer(index)
+            # Without a cache a layer's keys are dead once it is done, so all layers share one store.
+            slot = index if kept else 0
+            if slot not in cache.stores:
+                cache.stores[slot] = self.kernels.store(cache.slots, layer.attention)
+            table = self._rotary(index, longest)
+            out = self.kernels.empty(len(x), self.architecture.width)
+            for rows, chunk in chunks:
+                self._block(x[rows], out[rows], layer, table, chunk, cache.stores[slot])
+            x = out
+            del layer  # so that a streamed layer is freed before the next is loaded
+            yield x
+
+    def logits(self, rows: Floats) -> Floats:
+        """Next-token logits from rows of the last residual stream."""
+        k, (norm, unembedding) = self.kernels, self._head
+        logits = k.download(k.linear(k.norm(k.upload(rows), norm), unembedding))
+        cap = f32(self.architecture.logit_cap)
+        return fit(soft_cap(logits, cap)) if cap else logits
+
+    def layer(self, index: int) -> Layer:
+        layer = self._layers.get(index) or load_layer(self.checkpoint, self.kernels, index)
+        if self._resident:
+            self._layers[index] = layer
+        return layer
+
+    def _block(self, x: Array, out: Array, layer: Layer, table: Array, segments: Ints, store: Any) -> None:
+        a, k, norms, matrices = self.architecture, self.kernels, layer.norms, layer.matrices
+        qkv = k.linear(k.norm(x, norms["attention_norm"]), matrices["qkv"])
+        branch = k.linear(k.attend(qkv, layer.attention, table, segments, store), matrices["out"])
+        k.add(x, k.norm(branch, norms["after_attention_norm"]) if a.branch_norms else branch, out)
+
+        inner = k.linear(k.norm(x if a.parallel else out, norms["mlp_norm"]), matrices["up"])
+        branch = k.linear(k.activate(inner, ACTIVATIONS[a.activation], a.gated), matrices["down"])
+        k.add(out, k.norm(branch, norms["after_mlp_norm"]) if a.branch_norms else branch, out)
+
+    def _checked(self, sequences: Sequence[Tokens], lengths: Ints, capacities: Ints) -> Ints:
+        a = self.architecture
+        given = [np.asarray(tokens) for tokens in sequences if len(tokens)]
+        if not given:
+            raise InputError("there are no tokens to run")
+        if lengths.max() > a.context:
+            raise InputError(f"{lengths.max():,} tokens are more than the model's context of {a.context:,}")
+        if (lengths > capacities).any():
+            raise InputError("a sequence has outgrown the room that its cache was made with")
+        if any(tokens.ndim != 1 or tokens.dtype.kind not in "iu" for tokens in given):
+            raise InputError("token ids must be a flat sequence of integers")
+        tokens = np.concatenate(given, dtype=np.int64, casting="unsafe")
+        if tokens.min() < 0 or tokens.max() >= a.vocabulary:
+            raise InputError(f"token ids must lie from 0 to {a.vocabulary - 1}")
+        return tokens
+
+    def _embed(self, tokens: Ints, segments: Ints) -> Array:
+        x = fit(self.checkpoint.rows("embedding", tokens))
+        if self.architecture.embedding_scale != 1:
+            x = fit(x * f32(self.architecture.embedding_scale))
+        if not self.architecture.rotary:
+            positions = np.concatenate([np.arange(first, first + count) for _, first, count in segments])
+            x = fit(x + fit(self.checkpoint.rows("positions", positions)))
+        return self.kernels.upload(x)
+
+    def _rotary(self, index: int, length: int) -> Array:
+        rotary = self.architecture.rotary[index] if self.architecture.rotary else Rotary(1.0, ())
+        table = self._tables.get(rotary)
+        if table is None or len(table) < length:
+            table = self._tables[rotary] = self.kernels.upload(rotary.table(max(256, 2 * length)))
+        return table
+
+    @cached_property
+    def _head(self) -> tuple[Norm, Any]:
+        checkpoint, outer = self.checkpoint, self.checkpoint.outer
+        unembedding = self.kernels.matrix(*stacked(checkpoint, "unembedding", outer["unembedding"]))
+        return load_norm(checkpoint, self.kernels, "final_norm", outer["final_norm"]), unembedding
+
+
+def _chunks(segments: Ints, most: int) -> Iterator[tuple[slice, Ints]]:
+    """Split the rows evenly into runs of at most `most`, each with the segments that it covers."""
+    origins, firsts, counts = segments.T
+    ends = np.cumsum(counts)
+    total = int(ends[-1])
+    size = -(-total // -(-total // most))
+    for start in range(0, total, size):
+        low, high = np.maximum(ends - counts, start), np.minimum(ends, start + size)
+        parts = np.stack([origins, firsts + low - (ends - counts), high - low], axis=1)
+        yield slice(start, start + size), parts[high > low]

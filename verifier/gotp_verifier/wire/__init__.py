@@ -1,0 +1,1 @@
+"""Bytes on the wire: strict CBOR, COSE, keys and the signed objects."""
