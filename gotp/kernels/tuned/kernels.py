@@ -64,8 +64,9 @@ class FastKernels:
 
     def matrix(self, weight: Any, bias: Floats) -> Matrix:
         outputs, width = weight.shape
-        halves = weight.dtype.name == "bfloat16"
-        raw = np.require(weight, None if halves else f32, "CW").view(np.int16)
+        halves = weight.dtype == np.uint16
+        raw = np.require(weight, None if halves else f32, "CAE").view(np.int16)
+        raw.flags.writeable = False  # as mapped files are, so that one compiled version serves both
         pairs = np.zeros((self.threads, (width + 1) // 2), np.int32)
         panels = _aligned((-(-outputs // PANEL), 2 * pairs.shape[1] * PANEL), np.int16)
         scales = np.stack([bias, bias])

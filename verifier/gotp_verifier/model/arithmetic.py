@@ -50,6 +50,11 @@ def fit(x: Any) -> Floats:
     return np.where(np.abs(x) < SMALLEST, f32(0), np.clip(x, -LARGEST, LARGEST))
 
 
+def widen(stored: NDArray[Any]) -> Floats:
+    """Checkpoint values as fitted binary32. NumPy has no bfloat16, so those travel as their uint16 bits."""
+    return fit((stored.astype(np.uint32) << 16).view(f32) if stored.dtype == np.uint16 else stored.astype(f32))
+
+
 def horner(terms: Any, x: Floats) -> Floats:
     result = np.full_like(x, terms[-1])
     for term in terms[-2::-1]:

@@ -1,16 +1,12 @@
 """A model folder: its settings, its tensors (read on demand) and its identity."""
 
-import hashlib
 import json
+import math
 import struct
 from dataclasses import fields, is_dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import ml_dtypes  # noqa: F401 - teaches NumPy, and so safetensors, the bfloat16 type
-import numpy as np
-from safetensors import SafetensorError, safe_open
+from typing import Any
 
 from .. import limits
 from ..errors import InputError
@@ -18,48 +14,9 @@ from ..files import read_bounded
 from ..wire import cbor
 from . import layout
 from .architecture import describe
-from .arithmetic import Floats, Ints, f32
+from .arithmetic import Floats, Ints, widen
+from .tensors import TYPES, list_tensors
 from .tokens import Tokenizer
-
-# A number is finite when the bits of its magnitude are below those of infinity.
-_INFINITY = {"F32": 0x7F80_0000, "F16": 0x7C00, "BF16": 0x7F80}
-
-
-class _Entry(NamedTuple):
-    shard: "_Shard"
-    key: str
-    dtype: str
-    shape: tuple[int, ...]
-
-
-class _Shard:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            self._stamp = self._current_stamp()
-            # Whole tensors are copied out without mapping the file, so they cost memory only while used.
-            self._copier = safe_open(path, "numpy", backend="pread")
-            self._slicer = safe_open(path, "numpy")
-        except (OSError, SafetensorError) as error:
-            raise InputError(f"cannot read {path}: {error}; fetch the model again") from None
-
-    def _current_stamp(self) -> tuple[int, int]:
-        status = self.path.stat()
-        return status.st_size, status.st_mtime_ns
-
-    def entries(self) -> list[_Entry]:
-        slices = {key: self._slicer.get_slice(key) for key in self._slicer.keys()}  # noqa: SIM118
-        return [_Entry(self, key, it.get_dtype(), tuple(it.get_shape())) for key, it in slices.items()]
-
-    def read(self, key: str, rows: list[int] | None = None) -> Any:
-        # The digest is taken once, so the file must still be the one that it was taken of.
-        if not self.path.exists() or self._current_stamp() != self._stamp:
-            raise InputError(f"{self.path} changed while it was in use; load the model again")
-        if rows is None:
-            return self._copier.get_tensor(key)
-        table = self._slicer.get_slice(key)
-        return np.concatenate([table[row : row + 1] for row in rows])
-
 
 def read_json(path: Path) -> Any:
     try:
@@ -102,7 +59,7 @@ class Checkpoint:
         self.outer = layout.outer_parts(a)
         self.layers = [layout.layer_parts(a, layer) for layer in range(a.layers)]
 
-        entries = [entry for path in _shard_paths(folder) for entry in _Shard(path).entries()]
+        entries = [entry for path in _shard_paths(folder) for entry in list_tensors(path)]
         self._entries = {layout.PREFIX.sub("", entry.key): entry for entry in entries}
         if len(self._entries) < len(entries):
             raise InputError(f"{folder} holds a tensor twice")
@@ -111,11 +68,13 @@ class Checkpoint:
         parts = [part for group in (self.outer, *self.layers) for part in group.values()]
         self._shapes = {name: shape for part in parts for name, shape in (part.weights | part.biases).items()}
         self._check_tensors()
+        self._fingerprints: dict[str, Any] = {}
+        self.weights = sum(map(math.prod, self._shapes.values()))
 
     def _tie(self) -> None:
         (embedding,), (copy,) = self.outer["embedding"].weights, self.outer["unembedding"].weights
         if {embedding, copy} <= self._entries.keys():
-            if self._fingerprint(copy) != self._fingerprint(embedding):
+            if self._entries[copy].fingerprint() != self._entries[embedding].fingerprint():
                 raise InputError(f"config.json ties the embeddings, but {copy} differs from {embedding}")
             del self._entries[copy]
         self.outer["unembedding"] = self.outer["embedding"]
@@ -125,7 +84,7 @@ class Checkpoint:
             entry = self._entries.get(name)
             if entry is None:
                 raise InputError(f"{self.folder} lacks the tensor {name}")
-            if entry.dtype not in _INFINITY:
+            if entry.dtype not in TYPES:
                 raise InputError(f"{name} is {entry.dtype}; use a float32, float16 or bfloat16 checkpoint")
             if entry.shape != shape:
                 raise InputError(f"{name} has the shape {entry.shape}, but config.json implies {shape}")
@@ -133,36 +92,27 @@ class Checkpoint:
             if not layout.BUFFERS.fullmatch(name):
                 raise InputError(f"{self.folder} has a tensor that this architecture does not use: {name}")
 
-    def tensor(self, name: str, rows: list[int] | None = None) -> Any:
-        """A tensor, or some of its rows, in the type it was saved in."""
-        entry = self._entries[name]
-        values = entry.shard.read(entry.key, rows)
-        signed, unsigned = (values.view(f"{kind}{values.itemsize}") for kind in "iu")
-        infinity, sign = _INFINITY[entry.dtype], 1 << (8 * values.itemsize - 1)
-        if signed.max() >= infinity or unsigned.max() >= sign + infinity:
-            raise InputError(f"the tensor {name} holds NaN or infinity")
-        return values
+    def tensor(self, name: str) -> Any:
+        """A tensor in the type it was saved in; see `widen`."""
+        return self._entries[name].finite()
 
     def rows(self, role: str, indices: Ints) -> Floats:
         (name,) = self.outer[role].weights
-        distinct, order = np.unique(indices, return_inverse=True)
-        found: Floats = self.tensor(name, distinct.tolist()).astype(f32)[order]
-        return found
-
-    def _fingerprint(self, name: str) -> list[Any]:
-        entry = self._entries[name]
-        content = entry.shard.read(entry.key).view(np.uint8)
-        return [entry.dtype, list(entry.shape), hashlib.sha256(content).digest()]
+        return widen(self._entries[name].finite(indices))
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
         data = read_bounded(self.folder / "tokenizer.json", limits.MAX_TOKENIZER_BYTES)
         return Tokenizer(data, self.architecture.vocabulary)
 
+    def hash_tensors(self) -> dict[str, Any]:
+        self._fingerprints = self._fingerprints or {name: self._entries[name].fingerprint() for name in self._shapes}
+        return self._fingerprints
+
     def identity(self) -> dict[str, Any]:
         return {
             "settings": _plain(self.architecture),
-            "tensors": {name: self._fingerprint(name) for name in self._shapes},
+            "tensors": self.hash_tensors(),
             "tokenizer": self.tokenizer.digest,
         }
 

@@ -123,12 +123,12 @@ class Model:
         return tokens
 
     def _embed(self, tokens: Ints, segments: Ints) -> Array:
-        x = fit(self.checkpoint.rows("embedding", tokens))
+        x = self.checkpoint.rows("embedding", tokens)
         if self.architecture.embedding_scale != 1:
             x = fit(x * f32(self.architecture.embedding_scale))
         if not self.architecture.rotary:
             positions = np.concatenate([np.arange(first, first + count) for _, first, count in segments])
-            x = fit(x + fit(self.checkpoint.rows("positions", positions)))
+            x = fit(x + self.checkpoint.rows("positions", positions))
         return self.kernels.upload(x)
 
     def _rotary(self, index: int, length: int) -> Array:

@@ -23,6 +23,7 @@ from .arithmetic import (
     quantise,
     soft_cap,
     square_sum,
+    widen,
 )
 from .kernels import Attention, Norm
 
@@ -57,7 +58,7 @@ class ReferenceKernels:
     def matrix(self, weight: Any, bias: Floats) -> Matrix:
         whole, step = np.empty(weight.shape, np.int16), np.empty((len(weight), 1), f32)
         for rows in pieces(*weight.shape):
-            whole[rows], step[rows] = quantise(fit(weight[rows].astype(f32)))
+            whole[rows], step[rows] = quantise(widen(weight[rows]))
         return Matrix(whole, step[:, 0], bias)
 
     def linear(self, x: Floats, matrix: Matrix) -> Floats:

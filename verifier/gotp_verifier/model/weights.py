@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import limits
 from . import layout
-from .arithmetic import Floats, f32, fit
+from .arithmetic import Floats, f32, fit, widen
 from .checkpoint import Checkpoint
 from .kernels import Attention, Kernels, Norm
 
@@ -24,12 +24,12 @@ def stacked(checkpoint: Checkpoint, role: str, part: layout.Part) -> tuple[Any, 
     a = checkpoint.architecture
     pieces = [checkpoint.tensor(name) for name in part.weights]
     if len({piece.dtype for piece in pieces}) > 1:
-        pieces = [piece.astype(f32) for piece in pieces]
+        pieces = [widen(piece) for piece in pieces]
     weight = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
     if layout.is_transposed(a, role):
         weight = weight.T
-    biases = [checkpoint.tensor(name).astype(f32) for name in part.biases]
-    bias = fit(np.concatenate(biases)) if biases else np.zeros(len(weight), f32)
+    biases = [widen(checkpoint.tensor(name)) for name in part.biases]
+    bias = np.concatenate(biases) if biases else np.zeros(len(weight), f32)
     if a.family == "gpt_neox" and role == "qkv":
         # Saved head by head; the graph takes all queries, then all keys, then all values.
         order = np.arange(len(weight)).reshape(a.heads, 3, a.head_width).swapaxes(0, 1).ravel()
@@ -40,7 +40,7 @@ def stacked(checkpoint: Checkpoint, role: str, part: layout.Part) -> tuple[Any, 
 def load_norm(checkpoint: Checkpoint, kernels: Kernels, role: str, part: layout.Part) -> Norm:
     a = checkpoint.architecture
     weight, bias = stacked(checkpoint, role, part)
-    gain = fit(fit(weight.astype(f32)) + f32(a.gain_offset))
+    gain = fit(widen(weight) + f32(a.gain_offset))
     return Norm(kernels.upload(gain), kernels.upload(bias), f32(a.epsilon), a.centred)
 
 

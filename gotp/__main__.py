@@ -1,0 +1,5 @@
+"""`python -m gotp` is `gotp`."""
+
+from .cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Producing attestations: keys, inputs, reading, generating and signing."""

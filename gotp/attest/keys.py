@@ -1,0 +1,73 @@
+"""Signing keys, kept as PKCS #8 PEM files that only their owner can read."""
+
+import time
+from pathlib import Path
+from typing import Self
+
+import platformdirs
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from gotp_verifier import InputError, PublicKey, Rejected, limits
+from gotp_verifier.files import StrPath, read_bounded
+from gotp_verifier.wire import cose
+from gotp_verifier.wire.cose import Context, Payload
+
+from ..files import PUBLIC, refuse_existing, write_new
+
+
+def now() -> int:
+    return int(time.time())
+
+
+def default_key_path() -> Path:
+    return platformdirs.user_config_path("gotp") / "default.key"
+
+
+class SigningKey:
+    def __init__(self, key: Ed25519PrivateKey | None = None) -> None:
+        """A new key, unless one is given."""
+        self._key = key or Ed25519PrivateKey.generate()
+        self.public = PublicKey(self._key.public_key().public_bytes_raw())
+
+    @classmethod
+    def load(cls, path: StrPath | None = None) -> Self:
+        """With no path, the key in the user's configuration folder, made on first use."""
+        if path is None and not (path := default_key_path()).exists():
+            try:
+                cls().save(path)
+            except InputError:
+                if not path.exists():  # another process may have made it first
+                    raise
+        try:
+            key = serialization.load_pem_private_key(read_bounded(path, limits.MAX_KEY_BYTES), None)
+        except (ValueError, TypeError, UnsupportedAlgorithm):
+            key = None
+        if not isinstance(key, Ed25519PrivateKey):
+            raise InputError(f"{path} is not an unencrypted Ed25519 private key; give the .key file from `gotp keygen`")
+        return cls(key)
+
+    def save(self, name: StrPath) -> tuple[Path, Path]:
+        """Write NAME.key and NAME.pub."""
+        stem = str(name).removesuffix(".key")
+        private, public = Path(f"{stem}.key"), Path(f"{stem}.pub")
+        refuse_existing(private, public)
+        pem = self._key.private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+        write_new(private, pem)
+        write_new(public, self.public.pem(), PUBLIC)
+        return private, public
+
+    def sign(self, message: bytes) -> bytes:
+        return self._key.sign(message)
+
+    def seal(self, payload: Payload, context: Context | None = None) -> bytes:
+        """Sign a payload. What no verifier could open is refused here, while the caller can still act."""
+        sealed = cose.seal(payload, context or Context(now()), self.public.id, self.sign)
+        try:
+            cose.claimed_payload(cose.unseal(sealed), type(payload))
+        except Rejected as error:
+            raise InputError(f"this cannot be signed: {error}") from None
+        return sealed

@@ -1,0 +1,15 @@
+"""Optional dependencies: a feature whose extra is missing names the command that installs it."""
+
+from importlib.util import find_spec
+
+from gotp_verifier import InputError
+
+_MODULES = {
+    "torch": ("torch", "transformers"),
+    "train": ("sklearn", "scipy", "matplotlib", "transformers"),
+}
+
+
+def require(extra: str) -> None:
+    if not all(map(find_spec, _MODULES[extra])):
+        raise InputError(f"this needs the {extra} extra; in a checkout of GoTP, run: pip install '.[{extra}]'")

@@ -1,0 +1,5 @@
+"""`python -m gotp_verifier` is `gotp-verify`."""
+
+from .cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""From tokens to readings: packs, chat formats, pooling, position and coverage."""

@@ -1,0 +1,144 @@
+"""A probe pack: data only, and tied to one model (spec/packs.md)."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from msgspec import Meta
+
+from .. import limits
+from ..errors import InputError, Rejected
+from ..files import StrPath, read_head
+from ..model.arithmetic import LARGEST, Floats, f32, fit
+from ..wire import cbor
+from ..wire.cbor import Count, Digest, Name, Record
+from .chat import ChatFormat, Marker, Span
+
+MAGIC = b"GOTPPACK"
+_HEADER_START = len(MAGIC) + 4
+
+Side = Literal["prompt", "reply"]
+Pooling = Literal["mean", "last", "both"]
+Voice = Literal["narration", "prompt", "reply"]
+Grade = Literal["strong", "fair", "failed", "untested"]
+_Size = Annotated[int, Meta(ge=1, le=limits.MAX_WIDTH)]
+
+
+class Term(Record, frozen=True):
+    name: Name
+    grades: Annotated[dict[Voice, Grade], Meta(min_length=3)]
+
+
+class View(Record, frozen=True):
+    """The probes for one side of a conversation. The cue's tokens follow the text, and `last` reads their end."""
+
+    span: Span
+    pooling: Pooling
+    cue: Marker
+    layers: tuple[Count, ...]
+
+    @property
+    def parts(self) -> int:
+        return 2 if self.pooling == "both" else 1
+
+
+class Manifold(Record, frozen=True):
+    layer: Count
+    bounds: Annotated[tuple[Count, ...], Meta(min_length=1, max_length=64)]
+    features: _Size
+    landmarks: _Size
+    neighbour: _Size
+    dense: Count
+    sparse: Count
+
+
+class PackHeader(Record, frozen=True):
+    version: Literal[1]
+    name: Name
+    arithmetic: Name
+    model: Digest
+    model_name: Name
+    gram: Digest
+    width: _Size
+    depth: Annotated[int, Meta(ge=2, le=limits.MAX_LAYERS + 1)]
+    chat: ChatFormat
+    terms: Annotated[tuple[Term, ...], Meta(min_length=1, max_length=limits.MAX_TERMS)]
+    views: Annotated[dict[Side, View], Meta(min_length=1)]
+    manifold: Manifold
+    evidence: str  # JSON, for people and reports: no verdict depends on it
+    hub_id: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][\w.-]{0,95}(/[A-Za-z0-9][\w.-]{0,95})?\Z")] | None = None
+
+    def arrays(self) -> dict[str, tuple[str, tuple[int, ...]]]:
+        """The type and shape of each array, in the order of the file."""
+        m, probes = self.manifold, (self.depth, len(self.terms))
+        readouts: dict[str, tuple[int, ...]] = {
+            **{side: (*probes, self.views[side].parts * self.width) for side in sorted(self.views)},
+            "position": (len(m.bounds), self.width),
+            "metric": (m.features, self.width),
+            "landmarks": (m.landmarks, m.features),
+        }
+        arrays: dict[str, tuple[str, tuple[int, ...]]] = {}
+        for name, shape in readouts.items():
+            arrays |= {f"{name}.rows": ("<i2", shape), f"{name}.gain": ("<f4", shape[:-1])}
+            arrays |= {f"{name}.bias": ("<f4", shape[:-1])}
+        return arrays | {f"{side}.unfolded": ("<i2", readouts[side]) for side in sorted(self.views)}
+
+    def is_consistent(self) -> bool:
+        views, names = self.views.values(), {term.name for term in self.terms}
+        return (
+            len(names) == len(self.terms)
+            and all(len(view.layers) == len(names) and max(view.layers) < self.depth for view in views)
+            and not any(view.cue and view.pooling == "mean" for view in views)
+            and all(self.chat.start or markers.open for markers in self.chat.roles.values())
+            and self.manifold.layer < self.depth
+            and self.manifold.neighbour <= self.manifold.landmarks
+            and self.manifold.dense <= self.manifold.sparse
+        )
+
+
+class Pack:
+    def __init__(self, data: bytes) -> None:
+        if len(data) > limits.MAX_PACK_BYTES:
+            raise Rejected("too-large", f"the pack is larger than the limit of {limits.MAX_PACK_BYTES:,} bytes")
+        if not data.startswith(MAGIC):
+            raise Rejected("malformed", "this is not a GoTP probe pack")
+        at = _HEADER_START + int.from_bytes(data[len(MAGIC) : _HEADER_START], "little")
+        self.header = cbor.decode(data[_HEADER_START:at], PackHeader, "pack", limits.MAX_PACK_HEADER_BYTES)
+        layout = self.header.arrays()
+        size = at + sum(np.dtype(kind).itemsize * math.prod(shape) for kind, shape in layout.values())
+        if size != len(data) or not self.header.is_consistent():
+            raise Rejected("malformed", "the pack is cut short, too long, or disagrees with its own header")
+        self.arrays: dict[str, Any] = {}
+        for name, (kind, shape) in layout.items():
+            array = self.arrays[name] = np.frombuffer(data, kind, math.prod(shape), at).reshape(shape)
+            at += array.nbytes
+            if kind == "<f4" and not (np.abs(array) <= LARGEST).all():
+                raise Rejected("malformed", f"the pack's {name} holds a number that is NaN or past 2^40")
+        self.data = data
+        self.digest = hashlib.sha256(data).digest()
+        self.terms = [term.name for term in self.header.terms]
+
+    @classmethod
+    def build(cls, header: PackHeader, arrays: Mapping[str, Any]) -> Self:
+        encoded = cbor.encode(header)
+        body = [np.asarray(arrays[name], kind).tobytes() for name, (kind, _) in header.arrays().items()]
+        return cls(b"".join([MAGIC, len(encoded).to_bytes(4, "little"), encoded, *body]))
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        try:
+            return cls(read_head(path, limits.MAX_PACK_BYTES))
+        except Rejected as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def side(self, last_role: str) -> Side:
+        """Which view reads a conversation. A pack with one view reads everything with it."""
+        wanted: Side = "reply" if last_role == "assistant" else "prompt"
+        return wanted if wanted in self.header.views else next(iter(self.header.views))
+
+    def readout(self, name: str) -> tuple[Floats, Floats]:
+        """The weights and bias of a linear layer."""
+        rows, gain, bias = (self.arrays[f"{name}.{part}"] for part in ("rows", "gain", "bias"))
+        return fit(rows.astype(f32) * fit(gain)[..., None]), fit(bias)

@@ -1,0 +1,63 @@
+"""Running conversations through the model in batches, and pooling what the probes will read."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from ..model.arithmetic import Floats, f32
+from ..model.graph import Model
+from ..model.kernels import Array
+
+T = TypeVar("T")
+
+
+class Job(NamedTuple):
+    """Tokens to run, the spans to pool, and the rows to keep from each of the given layers."""
+
+    tokens: Sequence[int]
+    spans: Sequence[tuple[int, int]]
+    cue: Sequence[int] = ()
+    keep: range = range(0)
+    keep_layers: frozenset[int] = frozenset()
+
+
+class Pooled(NamedTuple):
+    vectors: Floats  # [span, layer, mean | last, width]
+    kept: dict[int, Floats]
+
+
+def batches(items: Iterable[T], size: Callable[[T], int], budget: int) -> Iterator[list[T]]:
+    batch: list[T] = []
+    total = 0
+    for item in items:
+        if batch and total + size(item) > budget:
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
+        total += size(item)
+    if batch:
+        yield batch
+
+
+def pool(model: Model, jobs: Sequence[Job], stream: Iterable[Array] | None = None) -> list[Pooled]:
+    """One pass over all jobs, unless its `stream` is given. `last` is the cue's last token, or else the span's."""
+    sequences = [[*job.tokens, *job.cue] for job in jobs]
+    offsets = np.cumsum([0, *map(len, sequences)]).tolist()
+    spans = []
+    for job, offset, after in zip(jobs, offsets, offsets[1:]):
+        for start, end in job.spans:
+            last = after if job.cue else offset + end
+            spans += [(offset + start, offset + end), (last - 1, last)]
+    ranges = np.array(spans, np.int64)
+
+    a, kept = model.architecture, [dict[int, Floats]() for _ in jobs]
+    vectors = np.empty((len(spans) // 2, a.layers + 1, 2, a.width), f32)
+    keeping = [(job, at, rows) for job, at, rows in zip(jobs, offsets, kept) if job.keep_layers]
+    for layer, x in enumerate(stream or model.run(sequences)):
+        vectors[:, layer] = model.kernels.pool(x, ranges).reshape(-1, 2, a.width)
+        for job, at, rows in keeping:
+            if layer in job.keep_layers:
+                rows[layer] = model.kernels.download(x[at + job.keep.start : at + job.keep.stop]).copy()
+    by_job = np.split(vectors, np.cumsum([len(job.spans) for job in jobs])[:-1])
+    return [Pooled(*pair) for pair in zip(by_job, kept)]

@@ -1,0 +1,136 @@
+"""Readings, position and coverage from pooled activations (spec/packs.md)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError
+from ..model import selftest
+from ..model.arithmetic import INT16_MAX, PROFILE, SMALLEST, Floats, f32
+from ..model.graph import Model
+from ..model.kernels import Norm
+from ..wire.attestation import UNIT, Coverage, Measurement, Turn
+from .chat import Chat, lay_out
+from .pack import Pack, Pooling, Side, View
+from .pooling import Job, pool
+
+Fixed = NDArray[np.int16]
+
+
+@dataclass(frozen=True)
+class Measured:
+    chat: Chat
+    measurement: Measurement
+    activations: bytes
+
+
+def to_fixed(values: Floats) -> Fixed:
+    fixed: Fixed = np.rint(np.clip(values * f32(UNIT), -INT16_MAX, INT16_MAX)).astype("<i2")
+    return fixed
+
+
+def features(vectors: Floats, pooling: Pooling) -> Floats:
+    """What the probes see, from pooled vectors [..., mean | last, width]."""
+    if pooling == "both":
+        return vectors.reshape(*vectors.shape[:-2], -1)
+    return vectors[..., int(pooling == "last"), :]
+
+
+class Reader:
+    """One pack on the model that it was made for."""
+
+    def __init__(self, model: Model, pack: Pack) -> None:
+        header, a = pack.header, model.architecture
+        if header.arithmetic != PROFILE:
+            raise InputError(f"the pack needs the arithmetic {header.arithmetic!r}, but this is {PROFILE}")
+        if (header.model, header.width, header.depth) != (model.digest, a.width, a.layers + 1):
+            raise InputError(
+                f"the pack was made for {header.model_name} ({header.model.hex()[:12]}), not for"
+                f" {model.checkpoint.name} ({model.digest.hex()[:12]}); give the matching --model or --pack"
+            )
+        selftest.check(model.kernels)
+        self.model, self.pack = model, pack
+        # Any control token ends a reply, so that generated text cannot forge a turn either.
+        self.stop_tokens = model.checkpoint.tokenizer.control | set(header.chat.stop)
+        self._probes: dict[Side, list[Any]] = {}
+
+    def view(self, last_role: str) -> View:
+        return self.pack.header.views[self.pack.side(last_role)]
+
+    def lay_out(self, turns: Sequence[Turn], reserve: int = 0) -> Chat:
+        room = self.model.architecture.context - len(self.view(turns[-1].role).cue) - reserve
+        return lay_out(self.pack.header.chat, self.model.checkpoint.tokenizer, turns, room)
+
+    def job(self, chat: Chat) -> Job:
+        view = self.view(chat.turns[-1].role)
+        return Job(chat.tokens, [chat.span(view.span)[1:]], view.cue)
+
+    def measure(self, chats: Sequence[Chat]) -> list[Measured]:
+        return self.read(chats, [it.vectors[0] for it in pool(self.model, [self.job(chat) for chat in chats])])
+
+    def read(self, chats: Sequence[Chat], pooled: Sequence[Floats]) -> list[Measured]:
+        """`pooled` holds [layer, mean | last, width] for each chat."""
+        header, vectors = self.pack.header, np.stack(pooled)
+        sides = np.array([self.pack.side(chat.turns[-1].role) for chat in chats])
+        readings = np.empty((len(chats), header.depth, len(header.terms)), f32)
+        for side, view in header.views.items():
+            if len(rows := np.flatnonzero(sides == side)):
+                seen = features(vectors[rows].swapaxes(0, 1), view.pooling)
+                readings[rows] = np.stack([self._apply(*it) for it in zip(seen, self.probes(side))], axis=1)
+
+        places = zip(chats, to_fixed(readings), *self.place(vectors[:, header.manifold.layer, 0]))
+        measurements = [
+            Measurement(
+                arithmetic=PROFILE,
+                model=header.model,
+                pack=self.pack.digest,
+                role=chat.turns[-1].role,
+                span=chat.span(self.view(chat.turns[-1].role).span)[0],
+                readings=fixed.tobytes(),
+                position=tuple(position),
+                bounds=header.manifold.bounds,
+                distance=distance,
+                coverage=self._coverage(distance),
+            )
+            for chat, fixed, position, distance in places
+        ]
+        return [Measured(*it) for it in zip(chats, measurements, (v.astype("<f4").tobytes() for v in vectors))]
+
+    def read_tokens(self, rows: dict[int, Floats]) -> Fixed:
+        """[token, term]: each reply probe at its own layer, on one token's activations at a time."""
+        side, view = self.pack.side("assistant"), self.view("assistant")
+        read = {at: self._apply(np.tile(rows[at], view.parts), self.probes(side)[at]) for at in set(view.layers)}
+        return to_fixed(np.stack([read[layer][:, term] for term, layer in enumerate(view.layers)], axis=1))
+
+    def place(self, means: Floats) -> tuple[list[list[int]], list[int]]:
+        """Coordinates, and the distance: one minus the cosine to the pack's k-th nearest landmark."""
+        k, (position, metric, norm, landmarks) = self.model.kernels, self._manifold
+        direction = k.norm(k.linear(k.upload(means), metric), norm)
+        rank = -self.pack.header.manifold.neighbour
+        cosine = np.partition(k.download(k.linear(direction, landmarks)), rank, axis=1)[:, rank]
+        distance = np.maximum(UNIT - to_fixed(cosine).astype(int), 0)
+        return to_fixed(self._apply(means, position)).tolist(), distance.tolist()
+
+    def probes(self, side: Side) -> list[Any]:
+        if side not in self._probes:
+            self._probes[side] = [self.model.kernels.matrix(*layer) for layer in zip(*self.pack.readout(side))]
+        return self._probes[side]
+
+    def _apply(self, rows: Floats, matrix: Any) -> Floats:
+        k = self.model.kernels
+        return k.download(k.linear(k.upload(rows), matrix)) if len(rows) else np.empty((0, len(self.pack.terms)), f32)
+
+    def _coverage(self, distance: int) -> Coverage:
+        manifold = self.pack.header.manifold
+        return "dense" if distance <= manifold.dense else "sparse" if distance <= manifold.sparse else "outside"
+
+    @cached_property
+    def _manifold(self) -> tuple[Any, Any, Norm, Any]:
+        k, size = self.model.kernels, self.pack.header.manifold.features
+        position, metric, landmarks = (k.matrix(*self.pack.readout(n)) for n in ("position", "metric", "landmarks"))
+        norm = Norm(k.upload(np.ones(size, f32)), k.upload(np.zeros(size, f32)), SMALLEST, centred=False)
+        return position, metric, norm, landmarks

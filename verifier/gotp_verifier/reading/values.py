@@ -1,0 +1,65 @@
+"""A measurement in the terms that people use: a value, a layer and a grade for each probe."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..wire.attestation import UNIT, Measurement
+from .pack import Grade, Pack, Side
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Values are in standard deviations of the pack's calibration data."""
+
+    pack: Pack
+    measurement: Measurement
+
+    @property
+    def side(self) -> Side:
+        return self.pack.side(self.measurement.role)
+
+    @property
+    def table(self) -> NDArray[np.int16]:
+        """[layer, term], in thousandths."""
+        return np.frombuffer(self.measurement.readings, "<i2").reshape(-1, len(self.pack.terms))
+
+    @property
+    def fixed(self) -> list[int]:
+        """Each term at the layer that the pack chose for it, in thousandths."""
+        layers = self.pack.header.views[self.side].layers
+        return list(self.table[layers, range(len(layers))].tolist())
+
+    @property
+    def values(self) -> dict[str, float]:
+        return {term: value / UNIT for term, value in zip(self.pack.terms, self.fixed)}
+
+    @property
+    def layers(self) -> dict[str, int]:
+        return dict(zip(self.pack.terms, self.pack.header.views[self.side].layers))
+
+    @property
+    def grades(self) -> dict[str, Grade]:
+        voice: Side = "reply" if self.measurement.role == "assistant" else "prompt"
+        return {term.name: term.grades[voice] for term in self.pack.header.terms}
+
+    @property
+    def coverage(self) -> str:
+        return self.measurement.coverage
+
+    def to_json(self) -> dict[str, Any]:
+        m = self.measurement
+        return {
+            "values": self.values,
+            "layers": self.layers,
+            "grades": self.grades,
+            "span": m.span,
+            "coverage": m.coverage,
+            "distance": m.distance / UNIT,
+            "position": [value / UNIT for value in m.position],
+            "bounds": [value / UNIT for value in m.bounds],
+            "model": m.model.hex(),
+            "pack": m.pack.hex(),
+        }

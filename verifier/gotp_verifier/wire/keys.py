@@ -1,0 +1,72 @@
+"""Ed25519 public keys, and the ids that signed objects name them by."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from .. import limits
+from ..errors import InputError
+from ..files import StrPath, read_bounded
+
+_P = 2**255 - 19
+_D = -121665 * pow(121666, -1, _P) % _P
+# The COSE_Key {1: OKP, -1: Ed25519, -2: key} up to the key itself (RFC 9679).
+_THUMBPRINT_PREFIX = bytes.fromhex("a301012006215820")
+
+
+def _is_sound(raw: bytes) -> bool:
+    """A canonical point of the curve that is not of small order. OpenSSL checks neither on loading."""
+    y = int.from_bytes(raw, "little") % 2**255
+    x_squared = (y * y - 1) * pow(_D * y * y + 1, -1, _P) % _P
+    # Orders 1 and 2 have x = 0, order 4 has y = 0, and order 8 doubles to y = 0, so has x² + y² = 0.
+    return 0 < y < _P and pow(x_squared, (_P - 1) // 2, _P) == 1 and (x_squared + y * y) % _P != 0
+
+
+@dataclass(frozen=True)
+class PublicKey:
+    raw: bytes
+
+    def __post_init__(self) -> None:
+        if len(self.raw) != 32 or not _is_sound(self.raw):
+            raise InputError("this is not a sound Ed25519 public key; ask its owner for a new one")
+
+    @classmethod
+    def from_pem(cls, pem: bytes) -> Self:
+        try:
+            key = serialization.load_pem_public_key(pem)
+        except (ValueError, UnsupportedAlgorithm):
+            key = None
+        if not isinstance(key, Ed25519PublicKey):
+            raise InputError("this is not an Ed25519 public key; give the .pub file that `gotp keygen` wrote")
+        return cls(key.public_bytes_raw())
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        pem = read_bounded(path, limits.MAX_KEY_BYTES)
+        try:
+            return cls.from_pem(pem)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    @cached_property
+    def id(self) -> bytes:
+        return hashlib.sha256(_THUMBPRINT_PREFIX + self.raw).digest()
+
+    @cached_property
+    def _key(self) -> Ed25519PublicKey:
+        return Ed25519PublicKey.from_public_bytes(self.raw)
+
+    def pem(self) -> bytes:
+        return self._key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+
+    def signed(self, message: bytes, signature: bytes) -> bool:
+        try:
+            self._key.verify(signature, message)
+        except InvalidSignature:
+            return False
+        return True
