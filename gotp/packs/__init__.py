@@ -1,0 +1,1 @@
+"""The reference packs, and checking any pack against its model."""
