@@ -1,28 +1,100 @@
 """`gotp-verify`, and the body of `gotp verify`."""
 
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, NamedTuple
 
 import typer
 
 from . import limits
-from .errors import InputError, VerificationError
+from .errors import InputError, Rejected
 from .files import read_head
-from .reading.library import Library
+from .model.kernels import KernelsName
+from .policy_file import load_keyring, load_policy
+from .reading.library import shipped_packs
+from .reading.pack import Pack
 from .terminal import JsonFlag, application, emit, run, say
-from .trust.keyring import Signed
-from .trust.verifier import Reproduced, Verifier
-from .wire.attestation import Attestation
+from .trust.keyring import Keyring, Trusted
+from .trust.policy import Policy
+from .trust.verifier import Verifier
+from .verdicts import Checker, Verdict
 from .wire.keys import PublicKey
+from .wire.note import Note, read_note
 
-Trust = Annotated[list[Path], typer.Option(metavar="NAME.pub", help="A public key to trust. May be repeated.")]
+Paths = list[Path] | None
+
+Trust = Annotated[Paths, typer.Option(metavar="NAME.pub", help="A public key to trust. May be repeated.")]
+PolicyFile = Annotated[
+    Path | None, typer.Option("--policy", metavar="FILE.toml", help="Keys and rules, in place of --trust.")
+]
+Rotations = Annotated[Paths, typer.Option(metavar="NAME.rotations", help="Also trust a trusted key's successors.")]
+RevocationLists = Annotated[Paths, typer.Option(metavar="X.revocations", help="A list of revoked keys.")]
 PinnedModel = Annotated[
     str | None, typer.Option("--model", help="Accept only this model: a Hugging Face id or a folder.")
 ]
 PinnedPacks = Annotated[
-    list[Path] | None, typer.Option("--pack", help="Accept only this pack, not the shipped ones. May be repeated.")
+    Paths, typer.Option("--pack", help="Accept only this pack, not the shipped ones. May be repeated.")
 ]
+Earlier = Annotated[
+    Paths, typer.Option(metavar="X.checkpoint", help="An earlier checkpoint that the log must continue.")
+]
+Fixed = Annotated[
+    Path | None,
+    typer.Option("--checkpoint", metavar="X.checkpoint", help="The checkpoint fixed before the seed was told."),
+]
+AuditSeed = Annotated[str | None, typer.Option("--seed", metavar="TEXT", help="The auditor's seed for the sample.")]
+
+
+class Replay(NamedTuple):
+    """What to replay with, and where."""
+
+    model: str | None
+    packs: tuple[Pack, ...]
+    kernels: KernelsName
+    cluster: str | None
+
+
+Opener = Callable[[Keyring, Replay], AbstractContextManager[Verifier]]
+
+
+def load_trust(
+    trust: Paths, policy: Path | None, rotations: Paths, revocations: Paths, now: int
+) -> tuple[Keyring, Policy | None]:
+    if bool(trust) == bool(policy) or (policy and (rotations or revocations)):
+        raise InputError(
+            "give either --trust NAME.pub or --policy FILE; a policy names its own rotations and revocations"
+        )
+    if policy:
+        loaded = load_policy(policy, now)
+        return loaded.keyring, loaded
+    return load_keyring(
+        [Trusted(PublicKey.load(path)) for path in trust or ()], rotations or (), revocations or (), now
+    ), None
+
+
+def accepted_packs(pinned: Paths, policy: Policy | None) -> tuple[Pack, ...]:
+    if pinned:
+        return tuple(map(Pack.load, pinned))
+    return (*policy.packs, *shipped_packs()) if policy and policy.packs else ()
+
+
+def load_note(path: Path) -> Note:
+    try:
+        return read_note(read_head(path, limits.MAX_CHECKPOINT_BYTES))
+    except Rejected as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def report(verdicts: Iterable[Verdict], as_json: bool) -> int:
+    """Print the verdicts and return the exit status. A rejection outranks what could not be checked."""
+    seen = set()
+    for found in verdicts:
+        reason = f" ({found['reason']})" if found["reason"] else ""
+        emit(found) if as_json else say(f"{found['file']}: {found['verdict']}{reason}: {found['message']}")
+        seen.add(found["verdict"])
+    return 1 if "rejected" in seen else 3 if "unchecked" in seen else 0
 
 
 def _files(paths: list[Path]) -> list[Path]:
@@ -35,72 +107,51 @@ def _files(paths: list[Path]) -> list[Path]:
     return files
 
 
-def _disclosure(file: Path, given: Path | None) -> bytes | None:
-    path = given or file.with_suffix(".disclosure")
-    return read_head(path, limits.MAX_DISCLOSURE_BYTES) if given or path.exists() else None
+def verify_command(open_verifier: Opener, own_kernels: KernelsName) -> Callable[..., None]:
+    core = own_kernels == "reference"
 
-
-def _signatures(verifier: Verifier, files: list[Path]) -> Iterator[Signed[Attestation] | VerificationError]:
-    for file in files:
-        try:
-            yield verifier.verify_signature(read_head(file, limits.MAX_SIGNED_BYTES))
-        except VerificationError as error:
-            yield error
-
-
-def verdict(result: Reproduced | Signed[Attestation] | VerificationError, kernels: str) -> dict[str, Any]:
-    if isinstance(result, VerificationError):
-        return {"verdict": result.verdict, "reason": result.reason, "message": str(result), "kernels": kernels}
-    signed = result.signed if isinstance(result, Reproduced) else result
-    signer = signed.signer.id.hex()
-    common = {"reason": None, "signer": signer, "claimed_time": signed.context.time}
-    if not isinstance(result, Reproduced):
-        message = f"the key {signer[:12]} signed this; nothing was replayed, so its readings are only its word"
-        return {"verdict": "signature-only", **common, "message": message, "kernels": None}
-    generated = signed.payload.reply is not None
-    message = (
-        f"{signed.payload.model_name} {'wrote this reply and ' * generated}gives these {result.reading.table.size}"
-        f" readings bit for bit ({result.kernels} kernels); signed by {signer[:12]}"
-    )
-    found = {"kernels": result.kernels, "generated": generated, "reading": result.reading.to_json()}
-    return {"verdict": "reproduced", **common, "message": message, **found}
-
-
-def verify_command(make_library: Callable[..., Library]) -> Callable[..., None]:
     def verify(
-        paths: Annotated[list[Path], typer.Argument(metavar="X.gotp|FOLDER...")],
-        trust: Trust,
+        paths: Annotated[list[Path], typer.Argument(metavar="X.gotp|FOLDER|BUNDLE|TRANSCRIPT...")],
+        trust: Trust = None,
+        policy: PolicyFile = None,
         disclosure: Annotated[Path | None, typer.Option(help="By default X.disclosure, beside X.gotp.")] = None,
         signature_only: Annotated[bool, typer.Option("--signature-only", help="Do not replay.")] = False,
         model: PinnedModel = None,
         packs: PinnedPacks = None,
+        rotations: Rotations = None,
+        revocations: RevocationLists = None,
+        earlier: Earlier = None,
+        fixed: Fixed = None,
+        seed: AuditSeed = None,
+        kernels: Annotated[KernelsName, typer.Option(help="All give the same bits.", hidden=core)] = own_kernels,
+        cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler.", hidden=core)] = None,
         as_json: JsonFlag = False,
     ) -> None:
-        """Check attestations by running the model again and comparing every bit.
+        """Check attestations, bundles and transcripts by running the model again and comparing every bit.
 
         Exit status: 0 accepted, 1 rejected, 2 wrong usage or unreadable input, 3 could not be checked.
         """
-        files = _files(paths)
+        files, now = _files(paths), int(time.time())
         if disclosure and (len(files) > 1 or signature_only):
             raise InputError("--disclosure goes with one attestation, and not with --signature-only")
-        verifier = Verifier(map(PublicKey.load, trust), library=make_library(model, packs or ()))
-        pairs = ((read_head(file, limits.MAX_SIGNED_BYTES), _disclosure(file, disclosure)) for file in files)
-        results = _signatures(verifier, files) if signature_only else verifier.verify_many(pairs)
-        statuses = set()
-        for file, result in zip(files, results):
-            found = {"file": str(file), **verdict(result, verifier.library.kernels_name)}
-            if as_json:
-                emit(found)
-            else:
-                reason = f" ({found['reason']})" if found["reason"] else ""
-                say(f"{file}: {found['verdict']}{reason}: {found['message']}")
-            statuses.add(result.exit_status if isinstance(result, VerificationError) else 0)
-        raise typer.Exit(1 if 1 in statuses else max(statuses))
+        keyring, rules = load_trust(trust, policy, rotations, revocations, now)
+        notes, held = [load_note(path) for path in earlier or ()], load_note(fixed) if fixed else None
+        with open_verifier(keyring, Replay(model, accepted_packs(packs, rules), kernels, cluster)) as verifier:
+            status = report(
+                Checker(verifier, now, rules, signature_only, disclosure, notes, held, seed).check(files), as_json
+            )
+        raise typer.Exit(status)
 
     return verify
 
 
+def _on_reference_kernels(keyring: Keyring, replay: Replay) -> AbstractContextManager[Verifier]:
+    if replay.cluster or replay.kernels != "reference":
+        raise InputError("gotp-verify runs only its own reference kernels, on this machine; use `gotp verify`")
+    return nullcontext(Verifier(keyring, replay.model, replay.packs))
+
+
 def main() -> None:
     app = application()
-    app.command()(verify_command(Library))
+    app.command()(verify_command(_on_reference_kernels, "reference"))
     run(app)

@@ -1,5 +1,11 @@
 """What can go wrong, kept apart by who must act: the signer, the verifier or the caller."""
 
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
 
 class GotpError(Exception):
     """Base of every error that GoTP raises on purpose."""
@@ -43,3 +49,12 @@ class Unchecked(VerificationError):
 
     exit_status = 3
     verdict = "unchecked"
+
+
+def attempt(check: Callable[[T], R], items: Iterable[T]) -> Iterator[R | VerificationError]:
+    """Each item's result or its failure, so that one bad item does not cost the others."""
+    for item in items:
+        try:
+            yield check(item)
+        except VerificationError as error:
+            yield error.with_traceback(None)

@@ -18,6 +18,7 @@ from .arithmetic import Floats, Ints, widen
 from .tensors import TYPES, list_tensors
 from .tokens import Tokenizer
 
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(read_bounded(path, limits.MAX_CONFIG_BYTES))

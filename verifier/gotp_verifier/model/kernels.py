@@ -1,11 +1,13 @@
 """The few operations that the graph asks of a set of kernels. Every set must give the same bits."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from .arithmetic import Floats, Ints
+
+KernelsName = Literal["fast", "reference", "torch"]
 
 # A binary32 array of the kernels' own kind. The graph only slices its rows and takes its length.
 Array = Any

@@ -85,7 +85,11 @@ def _parts(a: Architecture, shapes: dict[str, list[tuple[int, ...]]], layer: int
 
 def outer_parts(a: Architecture) -> dict[str, Part]:
     table = (a.vocabulary, a.width)
-    shapes: dict[str, list[tuple[int, ...]]] = {"embedding": [table], "unembedding": [table], "final_norm": [(a.width,)]}
+    shapes: dict[str, list[tuple[int, ...]]] = {
+        "embedding": [table],
+        "unembedding": [table],
+        "final_norm": [(a.width,)],
+    }
     return _parts(a, shapes if a.rotary else shapes | {"positions": [(a.context, a.width)]}, 0)
 
 

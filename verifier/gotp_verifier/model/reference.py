@@ -90,9 +90,7 @@ class ReferenceKernels:
         """Keys, their steps, values and their steps, each as [slot, head, column]."""
         return [np.empty((slots, attention.kv_heads, width), f32) for width in (attention.head_width, 1) * 2]
 
-    def attend(
-        self, qkv: Floats, attention: Attention, rotary: Floats, segments: Ints, store: list[Floats]
-    ) -> Floats:
+    def attend(self, qkv: Floats, attention: Attention, rotary: Floats, segments: Ints, store: list[Floats]) -> Floats:
         heads = qkv.reshape(len(qkv), -1, attention.head_width)
         query, key, value = np.split(heads, [attention.heads, attention.heads + attention.kv_heads], axis=1)
         if attention.query_norm and attention.key_norm:

@@ -40,6 +40,14 @@ class Tokenizer:
             )
         return tokens
 
+    def reads(self, text: str) -> bool:
+        """A model can write text that its own tokenizer does not read back."""
+        try:
+            self.encode(text)
+        except InputError:
+            return False
+        return True
+
     def decode(self, tokens: Sequence[int]) -> str:
         text: str = self.inner.decode(list(tokens), skip_special_tokens=False)
         return text

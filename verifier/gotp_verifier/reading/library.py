@@ -33,7 +33,7 @@ class Library:
     """A model or packs that are given are the only ones accepted. Otherwise the shipped packs are, and
     the model is fetched by the id in the pack: nothing that a signer wrote is used to find anything."""
 
-    kernels_name = "reference"
+    own_kernels = "reference"
 
     def __init__(self, model: Model | StrPath | None = None, packs: Iterable[Pack | StrPath] = ()) -> None:
         self._model = model
@@ -42,8 +42,16 @@ class Library:
         self._readers: dict[bytes, Reader] = {}
         self._lock = threading.Lock()
 
+    @property
+    def kernels_name(self) -> str:
+        return self._model.kernels.name if isinstance(self._model, Model) else self.own_kernels
+
     def kernels(self) -> Kernels:
         return ReferenceKernels()
+
+    def offer(self, model: Model) -> None:
+        """Spare a second copy of a model that is loaded already. It pins nothing."""
+        self._models[model.digest] = model
 
     def pack(self, digest: bytes) -> Pack:
         for pack in self._packs or shipped_packs():

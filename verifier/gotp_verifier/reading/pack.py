@@ -14,15 +14,16 @@ from ..files import StrPath, read_head
 from ..model.arithmetic import LARGEST, Floats, f32, fit
 from ..wire import cbor
 from ..wire.cbor import Count, Digest, Name, Record
+from ..wire.statements import Side as Side
 from .chat import ChatFormat, Marker, Span
 
 MAGIC = b"GOTPPACK"
 _HEADER_START = len(MAGIC) + 4
 
-Side = Literal["prompt", "reply"]
 Pooling = Literal["mean", "last", "both"]
 Voice = Literal["narration", "prompt", "reply"]
 Grade = Literal["strong", "fair", "failed", "untested"]
+_HUB_NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,95}"
 _Size = Annotated[int, Meta(ge=1, le=limits.MAX_WIDTH)]
 
 
@@ -49,7 +50,7 @@ class Manifold(Record, frozen=True):
     bounds: Annotated[tuple[Count, ...], Meta(min_length=1, max_length=64)]
     features: _Size
     landmarks: _Size
-    neighbour: _Size
+    short: Annotated[int, Meta(ge=0, le=limits.MAX_TOKENS)]
     dense: Count
     sparse: Count
 
@@ -68,7 +69,7 @@ class PackHeader(Record, frozen=True):
     views: Annotated[dict[Side, View], Meta(min_length=1)]
     manifold: Manifold
     evidence: str  # JSON, for people and reports: no verdict depends on it
-    hub_id: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][\w.-]{0,95}(/[A-Za-z0-9][\w.-]{0,95})?\Z")] | None = None
+    hub_id: Annotated[str, Meta(pattern=rf"^{_HUB_NAME}(/{_HUB_NAME})?\Z")] | None = None
 
     def arrays(self) -> dict[str, tuple[str, tuple[int, ...]]]:
         """The type and shape of each array, in the order of the file."""
@@ -77,12 +78,12 @@ class PackHeader(Record, frozen=True):
             **{side: (*probes, self.views[side].parts * self.width) for side in sorted(self.views)},
             "position": (len(m.bounds), self.width),
             "metric": (m.features, self.width),
-            "landmarks": (m.landmarks, m.features),
         }
         arrays: dict[str, tuple[str, tuple[int, ...]]] = {}
         for name, shape in readouts.items():
             arrays |= {f"{name}.rows": ("<i2", shape), f"{name}.gain": ("<f4", shape[:-1])}
             arrays |= {f"{name}.bias": ("<f4", shape[:-1])}
+        arrays["landmarks"] = ("<i2", (m.landmarks, m.features))
         return arrays | {f"{side}.unfolded": ("<i2", readouts[side]) for side in sorted(self.views)}
 
     def is_consistent(self) -> bool:
@@ -93,7 +94,6 @@ class PackHeader(Record, frozen=True):
             and not any(view.cue and view.pooling == "mean" for view in views)
             and all(self.chat.start or markers.open for markers in self.chat.roles.values())
             and self.manifold.layer < self.depth
-            and self.manifold.neighbour <= self.manifold.landmarks
             and self.manifold.dense <= self.manifold.sparse
         )
 
@@ -137,6 +137,11 @@ class Pack:
         """Which view reads a conversation. A pack with one view reads everything with it."""
         wanted: Side = "reply" if last_role == "assistant" else "prompt"
         return wanted if wanted in self.header.views else next(iter(self.header.views))
+
+    def index(self, term: str) -> int:
+        if term not in self.terms:
+            raise InputError(f"the pack has no probe called {term}; it has {', '.join(self.terms)}")
+        return self.terms.index(term)
 
     def readout(self, name: str) -> tuple[Floats, Floats]:
         """The weights and bias of a linear layer."""

@@ -11,6 +11,9 @@ from ..model.kernels import Array
 
 T = TypeVar("T")
 
+# Enough to keep the kernels busy; more would only hold memory and delay the first result.
+BATCH_TOKENS = 2048
+
 
 class Job(NamedTuple):
     """Tokens to run, the spans to pool, and the rows to keep from each of the given layers."""
@@ -38,6 +41,12 @@ def batches(items: Iterable[T], size: Callable[[T], int], budget: int) -> Iterat
         total += size(item)
     if batch:
         yield batch
+
+
+def pool_all(model: Model, jobs: Iterable[Job]) -> Iterator[Pooled]:
+    """Any number of jobs, a batch at a time."""
+    for batch in batches(jobs, lambda job: len(job.tokens) + len(job.cue), BATCH_TOKENS):
+        yield from pool(model, batch)
 
 
 def pool(model: Model, jobs: Sequence[Job], stream: Iterable[Array] | None = None) -> list[Pooled]:

@@ -1,5 +1,6 @@
 """Readings, position and coverage from pooled activations (spec/packs.md)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,9 +11,8 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 from ..model import selftest
-from ..model.arithmetic import INT16_MAX, PROFILE, SMALLEST, Floats, f32
+from ..model.arithmetic import INT16_MAX, PROFILE, Floats, exact_product, f32
 from ..model.graph import Model
-from ..model.kernels import Norm
 from ..wire.attestation import UNIT, Coverage, Measurement, Turn
 from .chat import Chat, lay_out
 from .pack import Pack, Pooling, Side, View
@@ -82,21 +82,22 @@ class Reader:
                 seen = features(vectors[rows].swapaxes(0, 1), view.pooling)
                 readings[rows] = np.stack([self._apply(*it) for it in zip(seen, self.probes(side))], axis=1)
 
-        places = zip(chats, to_fixed(readings), *self.place(vectors[:, header.manifold.layer, 0]))
+        spans = [chat.span(self.view(chat.turns[-1].role).span) for chat in chats]
+        places = self.place(vectors[:, header.manifold.layer, 0], [end - start for _, start, end in spans])
         measurements = [
             Measurement(
                 arithmetic=PROFILE,
                 model=header.model,
                 pack=self.pack.digest,
                 role=chat.turns[-1].role,
-                span=chat.span(self.view(chat.turns[-1].role).span)[0],
+                span=span[0],
                 readings=fixed.tobytes(),
                 position=tuple(position),
                 bounds=header.manifold.bounds,
                 distance=distance,
                 coverage=self._coverage(distance),
             )
-            for chat, fixed, position, distance in places
+            for chat, span, fixed, position, distance in zip(chats, spans, to_fixed(readings), *places)
         ]
         return [Measured(*it) for it in zip(chats, measurements, (v.astype("<f4").tobytes() for v in vectors))]
 
@@ -106,14 +107,17 @@ class Reader:
         read = {at: self._apply(np.tile(rows[at], view.parts), self.probes(side)[at]) for at in set(view.layers)}
         return to_fixed(np.stack([read[layer][:, term] for term, layer in enumerate(view.layers)], axis=1))
 
-    def place(self, means: Floats) -> tuple[list[list[int]], list[int]]:
-        """Coordinates, and the distance: one minus the cosine to the pack's k-th nearest landmark."""
-        k, (position, metric, norm, landmarks) = self.model.kernels, self._manifold
-        direction = k.norm(k.linear(k.upload(means), metric), norm)
-        rank = -self.pack.header.manifold.neighbour
-        cosine = np.partition(k.download(k.linear(direction, landmarks)), rank, axis=1)[:, rank]
-        distance = np.maximum(UNIT - to_fixed(cosine).astype(int), 0)
-        return to_fixed(self._apply(means, position)).tolist(), distance.tolist()
+    def place(self, means: Floats, counts: Sequence[int]) -> tuple[list[list[int]], list[int]]:
+        """Coordinates, and the distance to the nearest landmark, of means over `counts` tokens each."""
+        manifold, (position, metric, landmarks, squares) = self.pack.header.manifold, self._manifold
+        points = to_fixed(self._apply(means, metric)).astype(np.float64)
+        nearest = (squares - 2 * exact_product(points, landmarks.T)).min(axis=1) + (points * points).sum(axis=1)
+        # A mean over few tokens strays further, so short texts are held to a looser standard.
+        distances = [
+            math.isqrt(int(square) * count // ((count + manifold.short) * manifold.features))
+            for square, count in zip(nearest, counts)
+        ]
+        return to_fixed(self._apply(means, position)).tolist(), distances
 
     def probes(self, side: Side) -> list[Any]:
         if side not in self._probes:
@@ -129,8 +133,7 @@ class Reader:
         return "dense" if distance <= manifold.dense else "sparse" if distance <= manifold.sparse else "outside"
 
     @cached_property
-    def _manifold(self) -> tuple[Any, Any, Norm, Any]:
-        k, size = self.model.kernels, self.pack.header.manifold.features
-        position, metric, landmarks = (k.matrix(*self.pack.readout(n)) for n in ("position", "metric", "landmarks"))
-        norm = Norm(k.upload(np.ones(size, f32)), k.upload(np.zeros(size, f32)), SMALLEST, centred=False)
-        return position, metric, norm, landmarks
+    def _manifold(self) -> tuple[Any, Any, Any, Any]:
+        position, metric = (self.model.kernels.matrix(*self.pack.readout(name)) for name in ("position", "metric"))
+        landmarks = self.pack.arrays["landmarks"].astype(np.float64)
+        return position, metric, landmarks, (landmarks * landmarks).sum(axis=1)

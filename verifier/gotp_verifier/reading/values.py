@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import Rejected
 from ..wire.attestation import UNIT, Measurement
 from .pack import Grade, Pack, Side
 
@@ -17,9 +18,18 @@ class Reading:
     pack: Pack
     measurement: Measurement
 
+    def __post_init__(self) -> None:
+        if len(self.measurement.readings) != 2 * self.pack.header.depth * len(self.pack.terms):
+            raise Rejected("reading-mismatch", "the number of readings is not the pack's layers times its terms")
+
     @property
     def side(self) -> Side:
         return self.pack.side(self.measurement.role)
+
+    @property
+    def voice(self) -> Side:
+        """Who spoke last. It differs from `side` only for a pack with one view."""
+        return "reply" if self.measurement.role == "assistant" else "prompt"
 
     @property
     def table(self) -> NDArray[np.int16]:
@@ -42,8 +52,7 @@ class Reading:
 
     @property
     def grades(self) -> dict[str, Grade]:
-        voice: Side = "reply" if self.measurement.role == "assistant" else "prompt"
-        return {term.name: term.grades[voice] for term in self.pack.header.terms}
+        return {term.name: term.grades[self.voice] for term in self.pack.header.terms}
 
     @property
     def coverage(self) -> str:

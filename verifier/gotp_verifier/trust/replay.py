@@ -5,27 +5,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, Rejected
+from ..errors import InputError, Rejected, VerificationError, attempt
 from ..model.arithmetic import Floats
 from ..model.reference import pieces
 from ..model.sampling import choose
 from ..reading.chat import Chat
+from ..reading.library import Library
 from ..reading.pooling import Job, pool
 from ..reading.reader import Measured, Reader
 from ..wire.attestation import UNIT, Attestation, Disclosure, Reply, Turn
-from .keyring import Signed
 
 _LOGITS_AT_ONCE = 2**23
 
 
 class Claim(NamedTuple):
-    signed: Signed[Attestation]
+    attestation: Attestation
     disclosure: Disclosure
     reader: Reader
     chat: Chat
 
 
-def check_tokens(reader: Reader, reply: Reply | None, disclosure: Disclosure) -> Chat:
+def _check_tokens(reader: Reader, reply: Reply | None, disclosure: Disclosure) -> Chat:
     """Prompts must encode to their tokens, and generated tokens must decode to their text."""
     turns, tokens = disclosure.turns, disclosure.tokens
     try:
@@ -45,17 +45,24 @@ def check_tokens(reader: Reader, reply: Reply | None, disclosure: Disclosure) ->
     return chat
 
 
-def replay(claims: Sequence[Claim]) -> list[Rejected | None]:
-    """One pass for each pack. A claim that holds gets None."""
-    faults: list[Rejected | None] = [None] * len(claims)
-    for reader in {claim.reader for claim in claims}:
-        indices, group = zip(*((at, claim) for at, claim in enumerate(claims) if claim.reader is reader))
+def replay_all(library: Library, disclosed: Sequence[tuple[Attestation, Disclosure]]) -> list[VerificationError | None]:
+    """One pass for each pack. An attestation that holds gets None."""
+
+    def claim_of(pair: tuple[Attestation, Disclosure]) -> Claim:
+        reader = library.reader(library.pack(pair[0].measurement.pack))
+        return Claim(*pair, reader, _check_tokens(reader, pair[0].reply, pair[1]))
+
+    claims = list(attempt(claim_of, disclosed))
+    faults = [None if isinstance(claim, Claim) else claim for claim in claims]
+    runnable = [(at, claim) for at, claim in enumerate(claims) if isinstance(claim, Claim)]
+    for reader in {claim.reader for _, claim in runnable}:
+        indices, group = zip(*(it for it in runnable if it[1].reader is reader))
         pooled = pool(reader.model, [_job(claim) for claim in group])
         measured = reader.read([claim.chat for claim in group], [it.vectors[0] for it in pooled])
         for index, claim, found, (_, kept) in zip(indices, group, measured, pooled):
             try:
                 _check_measurement(claim, found)
-                if reply := claim.signed.payload.reply:
+                if reply := claim.attestation.reply:
                     _check_reply(claim, reply, kept)
             except Rejected as fault:
                 faults[index] = fault
@@ -63,7 +70,7 @@ def replay(claims: Sequence[Claim]) -> list[Rejected | None]:
 
 
 def _job(claim: Claim) -> Job:
-    reader, reply, job = claim.reader, claim.signed.payload.reply, claim.reader.job(claim.chat)
+    reader, reply, job = claim.reader, claim.attestation.reply, claim.reader.job(claim.chat)
     if reply is None:
         return job
     start, end = claim.chat.texts[-1]
@@ -81,7 +88,7 @@ def _difference(signed: bytes, replayed: bytes, terms: list[str], row_name: str)
 
 
 def _check_measurement(claim: Claim, measured: Measured) -> None:
-    attestation = claim.signed.payload
+    attestation = claim.attestation
     said, found = attestation.measurement, measured.measurement
     if (said.role, said.span) != (found.role, found.span):
         raise Rejected("span-mismatch", f"the pack reads the {found.span}, and the last turn is the {found.role}'s")
@@ -113,4 +120,6 @@ def _check_reply(claim: Claim, reply: Reply, kept: dict[int, Floats]) -> None:
     if reply.token_readings is not None:
         found = reader.read_tokens({layer: rows[1:] for layer, rows in kept.items()}).tobytes()
         if reply.token_readings != found:
-            raise Rejected("token-reading-mismatch", _difference(reply.token_readings, found, reader.pack.terms, "token"))
+            raise Rejected(
+                "token-reading-mismatch", _difference(reply.token_readings, found, reader.pack.terms, "token")
+            )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from ..errors import Rejected, Unchecked, VerificationError
+from ..errors import Rejected, Unchecked, VerificationError, attempt
 from ..files import StrPath
 from ..model.arithmetic import PROFILE
 from ..model.graph import Model
@@ -14,21 +14,31 @@ from ..reading.values import Reading
 from ..wire.attestation import Attestation, Disclosure
 from ..wire.keys import PublicKey
 from .keyring import Keyring, Signed
-from .replay import Claim, check_tokens, replay
+from .replay import replay_all
 
 # Each batch costs one pass over the weights, and holds this many rows of one layer at a time.
-_BATCH_TOKENS = 8192
+_REPLAY_TOKENS = 8192
 # What an input costs in memory beside its rows, counted in tokens.
 _OVERHEAD_TOKENS = 32
 
 
 @dataclass(frozen=True)
-class Reproduced:
-    """An attestation whose every recomputable claim was recomputed, and agreed to the bit."""
+class Disclosed:
+    """Signed and opened, but not yet replayed."""
 
     signed: Signed[Attestation]
     disclosure: Disclosure
     reading: Reading
+
+    @property
+    def claim(self) -> tuple[Attestation, Disclosure]:
+        return self.signed.payload, self.disclosure
+
+
+@dataclass(frozen=True)
+class Reproduced(Disclosed):
+    """An attestation whose every recomputable claim was recomputed, and agreed to the bit."""
+
     kernels: str
 
 
@@ -62,43 +72,35 @@ class Verifier:
 
     def verify_many(self, pairs: Iterable[tuple[bytes, bytes | None]]) -> Iterator[Reproduced | VerificationError]:
         """One result for each (attestation, disclosure), in order. Failures are yielded, not raised."""
+        return self.reproduce(attempt(lambda pair: self.disclose(self.verify_signature(pair[0]), pair[1]), pairs))
 
-        def size(claim: Claim | VerificationError) -> int:
-            return _OVERHEAD_TOKENS + (len(claim.chat.tokens) if isinstance(claim, Claim) else 0)
-
-        for batch in batches((self._try_claim(*pair) for pair in pairs), size, _BATCH_TOKENS):
-            faults = iter(replay([claim for claim in batch if isinstance(claim, Claim)]))
-            for claim in batch:
-                yield (next(faults) or _reproduced(claim)) if isinstance(claim, Claim) else claim
-
-    def _try_claim(self, attestation: bytes, disclosure: bytes | None) -> Claim | VerificationError:
-        try:
-            return self.claim(self.verify_signature(attestation), disclosure)
-        except VerificationError as error:
-            return error
-
-    def claim(self, signed: Signed[Attestation], disclosed: bytes | None) -> Claim:
-        """Every step between the signature and the replay."""
-        attestation = signed.payload
+    def disclose(self, signed: Signed[Attestation], disclosed: bytes | None) -> Disclosed:
+        """Every step after the signature that needs no model."""
+        attestation, measurement = signed.payload, signed.payload.measurement
         if disclosed is None:
             raise Unchecked("no-disclosure", "the signature is good, but with no disclosure nothing was replayed")
         disclosure = Disclosure.decode(disclosed)
         if disclosure.commitment() != attestation.input:
             raise Rejected("disclosure-mismatch", "the disclosure was edited, or belongs to another attestation")
-
-        measurement = attestation.measurement
-        pack = self.library.pack(measurement.pack)
-        if measurement.arithmetic != pack.header.arithmetic:
-            raise Rejected("arithmetic-mismatch", f"its pack is for the arithmetic {pack.header.arithmetic}")
+        header = (pack := self.library.pack(measurement.pack)).header
+        if measurement.arithmetic != header.arithmetic:
+            raise Rejected("arithmetic-mismatch", f"its pack is for the arithmetic {header.arithmetic}")
         if measurement.arithmetic != PROFILE:
             raise Unchecked("unknown-arithmetic", f"this verifier knows only the arithmetic {PROFILE}; upgrade it")
-        if (measurement.model, attestation.model_name) != (pack.header.model, pack.header.model_name):
-            raise Rejected("model-mismatch", f"it names another model than its pack's, {pack.header.model_name}")
+        if (measurement.model, attestation.model_name) != (header.model, header.model_name):
+            raise Rejected("model-mismatch", f"it names another model than its pack's, {header.model_name}")
+        return Disclosed(signed, disclosure, Reading(pack, measurement))
 
-        reader = self.library.reader(pack)
-        return Claim(signed, disclosure, reader, check_tokens(reader, attestation.reply, disclosure))
+    def reproduce(self, items: Iterable[Disclosed | VerificationError]) -> Iterator[Reproduced | VerificationError]:
+        """Replay what has passed `disclose`, in batches. Failures keep their place."""
+        for batch in batches(items, _size, _REPLAY_TOKENS):
+            faults = iter(replay_all(self.library, [it.claim for it in batch if isinstance(it, Disclosed)]))
+            for it in batch:
+                yield self.conclude(it, next(faults)) if isinstance(it, Disclosed) else it
+
+    def conclude(self, it: Disclosed, fault: VerificationError | None) -> Reproduced | VerificationError:
+        return fault or Reproduced(it.signed, it.disclosure, it.reading, self.library.kernels_name)
 
 
-def _reproduced(claim: Claim) -> Reproduced:
-    reading = Reading(claim.reader.pack, claim.signed.payload.measurement)
-    return Reproduced(claim.signed, claim.disclosure, reading, claim.reader.model.kernels.name)
+def _size(item: Disclosed | VerificationError) -> int:
+    return _OVERHEAD_TOKENS + (len(item.disclosure.tokens) if isinstance(item, Disclosed) else 0)

@@ -56,6 +56,14 @@ class LogPlace(Record, frozen=True):
     index: Count
 
 
+class MessagePlace(Record, frozen=True):
+    """Where a message stands among those that its signer sent after an exchange."""
+
+    exchange: Digest
+    conversation: Name
+    position: Count
+
+
 class Attestation(Payload, frozen=True):
     media_type = "application/gotp-attestation-v1+cbor"
 
@@ -65,6 +73,7 @@ class Attestation(Payload, frozen=True):
     trace: Digest
     reply: Reply | None = None
     log: LogPlace | None = None
+    message: MessagePlace | None = None
 
 
 class Turn(Record, frozen=True):

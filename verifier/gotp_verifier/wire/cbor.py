@@ -1,6 +1,7 @@
 """Deterministic CBOR (RFC 8949 §4.2.1) with no floats and no tags, decoded only into typed records."""
 
 import hashlib
+import json
 from typing import Annotated, Any, NoReturn, TypeVar
 
 import cbor2
@@ -38,20 +39,36 @@ def encode(value: Any) -> bytes:
     return cbor2.dumps(msgspec.to_builtins(value, builtin_types=(bytes,)), canonical=True)
 
 
+def parse(data: bytes, what: str) -> Any:
+    """Plain values, not yet known to be of the right types or in canonical form."""
+    try:
+        return cbor2.loads(data, semantic_decoders=_NO_TAGS, max_depth=limits.MAX_NESTING)
+    except cbor2.CBORDecodeError as error:
+        raise Rejected("malformed", f"the {what} is damaged: {error!s:.200}") from None
+
+
 def decode(data: bytes, kind: type[T], what: str, limit: int = limits.MAX_SIGNED_BYTES) -> T:
     """The one value of this type that encodes to exactly these bytes."""
     if len(data) > limit:
         raise Rejected("too-large", f"the {what} is larger than the limit of {limit:,} bytes")
     try:
-        plain = cbor2.loads(data, semantic_decoders=_NO_TAGS, max_depth=limits.MAX_NESTING)
-        value = msgspec.convert(plain, kind, builtin_types=(bytes,))
-    except (cbor2.CBORDecodeError, msgspec.ValidationError) as error:
+        value = msgspec.convert(parse(data, what), kind, builtin_types=(bytes,))
+    except msgspec.ValidationError as error:
         raise Rejected("malformed", f"the {what} is damaged or of another kind: {error!s:.200}") from None
     if encode(value) != data:
         raise Rejected("malformed", f"the {what} is not in canonical form, or has bytes after its end")
     return value
 
 
+def to_json(value: Any) -> Any:
+    """A record as plain JSON values, with bytes in hex."""
+    return json.loads(json.dumps(msgspec.to_builtins(value, builtin_types=(bytes,)), default=bytes.hex))
+
+
+def sha256(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
 def digest(purpose: str, *parts: Any) -> bytes:
     """SHA-256 of [purpose, *parts], so that a digest made for one purpose never serves another."""
-    return hashlib.sha256(encode([purpose, *parts])).digest()
+    return sha256(encode([purpose, *parts]))

@@ -19,7 +19,6 @@ _AUDIENCE, _ISSUED_AT, _NONCE = 3, 6, 10
 # Seconds since 1970, up to the end of the year 9999.
 Time = Annotated[int, Meta(ge=0, le=253_402_300_799)]
 _Sign1 = tuple[bytes, Record, bytes, Annotated[bytes, Meta(min_length=64, max_length=64)]]
-_Labels = dict[int, int | str | bytes | dict[int, int | str | bytes]]
 
 
 class Payload(Record, frozen=True):
@@ -75,7 +74,7 @@ def unseal(data: bytes) -> Envelope:
     if data[:1] != _TAG:
         raise Rejected("malformed", "this is not a signed GoTP object: it does not start with CBOR tag 18")
     protected, _, payload, signature = cbor.decode(data[1:], _Sign1, "signed object")
-    labels: Any = cbor.decode(protected, _Labels, "protected header")
+    labels = cbor.parse(protected, "protected header")
     try:
         claims = labels[_CLAIMS]
         context = {"time": claims[_ISSUED_AT], "audience": claims.get(_AUDIENCE), "nonce": claims.get(_NONCE)}
@@ -83,7 +82,7 @@ def unseal(data: bytes) -> Envelope:
         header = msgspec.convert(named, _Header, builtin_types=(bytes,))
     except (LookupError, TypeError, AttributeError, msgspec.ValidationError):
         header = None
-    if header is None or labels != _labels(header.key_id, header.media_type, header.context):
+    if header is None or protected != cbor.encode(_labels(header.key_id, header.media_type, header.context)):
         raise Rejected("malformed", "the protected header is not exactly Ed25519, a key id, a time and a type")
     signed_bytes = to_be_signed(protected, payload)
     return Envelope(header.key_id, header.media_type, header.context, payload, signed_bytes, signature)

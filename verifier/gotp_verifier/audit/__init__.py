@@ -1,0 +1,1 @@
+"""Log proofs, summaries, drift alarms, bundles and transcripts."""

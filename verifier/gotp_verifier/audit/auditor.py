@@ -1,0 +1,177 @@
+"""Auditing a log: its history, a replayed sample or all of its entries, and its statements."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+
+from ..errors import Rejected, Unchecked, VerificationError, attempt
+from ..progress import Track, silent
+from ..trust.keyring import Keyring, Signed
+from ..trust.policy import Policy, Refused
+from ..trust.verifier import Disclosed, Reproduced, Verifier
+from ..wire import cose
+from ..wire.attestation import Attestation, LogPlace
+from ..wire.cose import P, Payload
+from ..wire.note import Note, read_note
+from ..wire.statements import Alarm, Baseline, BundleHeader, Opening, Rotation, Summary
+from . import merkle
+from .bundle import Evidence, draws
+from .findings import Findings
+from .ledger import Ledger, is_summary_place
+from .proofs import check_extends, check_included, entry_of
+from .tally import sighting_of
+
+_STATEMENTS: dict[str, type[Payload]] = {kind.media_type: kind for kind in (Summary, Baseline, Alarm, Rotation)}
+
+
+class Audit:
+    """A fault in the log's structure raises. A fault in one entry is counted, and the audit goes on.
+
+    `earlier` checkpoints are those that the auditor already held; `fixed` is the one it held before it
+    revealed `seed`. `observe` is shown each reproduced attestation and each summary.
+    """
+
+    def __init__(
+        self,
+        verifier: Verifier,
+        evidence: Evidence,
+        earlier: Iterable[Note] = (),
+        fixed: Note | None = None,
+        seed: str | None = None,
+        observe: Callable[[int, Reproduced | Summary], None] = lambda index, seen: None,
+    ) -> None:
+        self._verifier, self._evidence, self._observe = verifier, evidence, observe
+        header, earlier = evidence.header, list(earlier)
+        note = read_note(header.checkpoint.encode())
+        self._keyring, self._anchor, operator = _establish(verifier.keyring, header, note, earlier)
+        if fixed and fixed.head != note.head:
+            raise Rejected("wrong-sample", "the bundle is not of the checkpoint that was fixed for this audit")
+        if header.sample and seed is not None and seed != header.sample.seed:
+            raise Rejected("wrong-sample", "the sample was not drawn with the auditor's seed")
+        if not note.head.size:
+            raise Unchecked("no-disclosure", "the log is empty, so there is nothing to replay")
+        sizes = [it.head.size for it in earlier]
+        self.findings = Findings(note.head, operator, sizes, bool(header.sample), seed if fixed else None)
+        self._baselines: dict[int, Baseline] = {}
+        self._ledger = None if header.sample else Ledger(self._signed_baselines())
+
+    def run(self, policy: Policy | None = None, track: Track = silent) -> Findings:
+        """A policy's rules are applied to each attestation as of its own time."""
+        findings, indices = self.findings, deque[int]()
+
+        def attestations() -> Iterator[Opening]:
+            for opening in self._sample() if findings.sampled else self._everything():
+                if kind := statement_kind(opening):
+                    self._statement(opening, kind)
+                else:
+                    indices.append(opening.index)
+                    yield opening
+
+        sample, rules = self._evidence.header.sample, policy and policy.rules[findings.operator]
+        results = self._verifier.reproduce(attempt(self._attestation, attestations()))
+        for result in track(
+            results, "Replaying", min(findings.head.size, sample.size) if sample else findings.head.size
+        ):
+            index, findings.drawn = indices.popleft(), findings.drawn + 1
+            if isinstance(result, Reproduced):
+                findings.reproduced += 1
+                self._observe(index, result)
+                if rules and (
+                    breaches := rules.on_attestation(result.signed, result.reading, result.signed.context.time)
+                ):
+                    findings.fail(index, Refused(breaches))
+            else:
+                findings.fail(index, result)
+        if self._ledger:
+            findings.alarms = [(it, shift) for it, test in self._ledger.tests.values() for shift in test.shifts]
+        return findings
+
+    def _everything(self) -> Iterator[Opening]:
+        head, tree = self.findings.head, merkle.Frontier()
+        for opening in self._evidence.openings():
+            if opening.index != tree.size:
+                raise Rejected("bad-inclusion", f"expected entry {tree.size}, but the bundle has {opening.index}")
+            tree.append(merkle.leaf_hash(opening.digest))
+            yield opening
+        if (tree.size, tree.root()) != (head.size, head.root):
+            raise Rejected("bad-inclusion", f"the {tree.size:,} entries are not the {head.size:,} of the checkpoint")
+
+    def _sample(self) -> Iterator[Opening]:
+        """Draws go on until enough entries that are not statements have come up. The other statements follow."""
+        head, sample, openings = self.findings.head, self._evidence.header.sample, self._evidence.openings()
+        wanted, order = sample.size if sample else 0, draws(head, sample.seed if sample else "")
+        while wanted and (index := next(order, None)) is not None:
+            opening = next(openings, None)
+            if opening is None or opening.index != index:
+                raise Rejected("wrong-sample", f"the seed draws entry {index} next, but the bundle does not open it")
+            check_included(head, opening)
+            if not statement_kind(opening):
+                wanted -= 1
+                yield opening
+        last = -1
+        for opening in openings:
+            if opening.index <= last or not statement_kind(opening):
+                raise Rejected("wrong-sample", f"entry {opening.index} is neither drawn nor the next statement")
+            check_included(head, opening)
+            last = opening.index
+            yield opening
+
+    def _signed(self, opening: Opening, kind: type[P]) -> Signed[P]:
+        signed = self._keyring.open(entry_of(opening), kind, anchored=opening.index < self._anchor)
+        place = LogPlace(self.findings.head.origin, opening.index)
+        misplaced = getattr(signed.payload, "log", place) != place or is_summary_place(place.index) != (kind is Summary)
+        if misplaced or signed.identity != self.findings.operator:
+            raise Rejected("wrong-place", "it was signed for another place or log, or not by this log's operator")
+        return signed
+
+    def _attestation(self, opening: Opening) -> Disclosed:
+        signed = self._signed(opening, Attestation)
+        if opening.disclosure is None:
+            raise Rejected("entry-withheld", "its disclosure was erased or is withheld")
+        disclosed = self._verifier.disclose(signed, opening.disclosure)
+        if self._ledger:
+            self._ledger.see(opening.index, sighting_of(disclosed.reading))
+        return disclosed
+
+    def _statement(self, opening: Opening, kind: type[Payload]) -> None:
+        self.findings.statements += kind is not Rotation
+        try:
+            statement = self._signed(opening, kind).payload
+            if self._ledger and isinstance(statement, Summary | Baseline | Alarm):
+                self._ledger.check(statement)
+                self.findings.recomputed += 1
+        except VerificationError as error:
+            self.findings.fail(opening.index, error)
+            return
+        if isinstance(statement, Summary):
+            self._observe(opening.index, statement)
+        elif isinstance(statement, Baseline):
+            self._baselines[opening.index] = statement
+        elif isinstance(statement, Alarm) and statement.baseline in self._baselines:
+            self.findings.alarms.append((self._baselines[statement.baseline], statement.shift))
+
+    def _signed_baselines(self) -> Iterator[Baseline]:
+        openings = (it for it in self._evidence.openings() if statement_kind(it) is Baseline)
+        found = attempt(lambda opening: self._signed(opening, Baseline).payload, openings)
+        return (baseline for baseline in found if isinstance(baseline, Baseline))
+
+
+def statement_kind(opening: Opening) -> type[Payload] | None:
+    """None for an attestation, and for anything withheld or damaged: those all count towards the sample."""
+    try:
+        return _STATEMENTS.get(cose.unseal(entry_of(opening)).media_type)
+    except Rejected:
+        return None
+
+
+def _establish(trusted: Keyring, header: BundleHeader, note: Note, earlier: list[Note]) -> tuple[Keyring, int, bytes]:
+    """The keys after the log's rotations, the size up to which revoked ones count, and the operator."""
+    head, proofs, keyring = note.head, {it.size: it.proof for it in header.extensions}, trusted.copy()
+    pins = [pin for pin in keyring.pins if pin.origin == head.origin and (pin.size in proofs or pin.size >= head.size)]
+    anchors = [it.head for it in earlier] + pins
+    for anchor in anchors:
+        check_extends(anchor, head, proofs.get(anchor.size, ()))
+    anchored = max((anchor.size for anchor in anchors), default=0)
+    for opening in header.rotations:
+        check_included(head, opening)
+    keyring.follow((entry_of(opening), opening.index < anchored) for opening in header.rotations)
+    return keyring, anchored, keyring.open_note(note, anchored=anchored == head.size > 0)

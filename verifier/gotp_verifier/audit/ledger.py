@@ -1,0 +1,55 @@
+"""Recomputing a log's summaries, baselines and alarms from its entries, in one pass and flat memory."""
+
+from collections.abc import Iterable
+
+from .. import limits
+from ..errors import Rejected
+from ..wire.statements import Alarm, Baseline, Summary
+from .drift import BaselineBuilder, DriftTest
+from .tally import Sighting, tally
+
+
+def is_summary_place(index: int) -> bool:
+    return index > 0 and index % limits.SUMMARY_BLOCK == 0
+
+
+def latest_summary_place(size: int) -> int:
+    """Zero if a log of this size has no summary yet."""
+    return max(0, size - 1) // limits.SUMMARY_BLOCK * limits.SUMMARY_BLOCK
+
+
+class Ledger:
+    """Told of the log's baselines beforehand, since each is frozen from entries that come before it."""
+
+    def __init__(self, baselines: Iterable[Baseline]) -> None:
+        self._block: list[Sighting] = []
+        self._awaited = {baseline.log.index: baseline for baseline in baselines}
+        self._builders: dict[int, BaselineBuilder] = {}
+        # The latest baseline for each pack and side, and its test. Earlier ones keep what they found.
+        self._current: dict[tuple[bytes, str], DriftTest] = {}
+        self.tests: dict[int, tuple[Baseline, DriftTest]] = {}
+
+    def see(self, index: int, sighting: Sighting) -> None:
+        self._block.append(sighting)
+        for place, baseline in self._awaited.items():
+            if baseline.start <= index < baseline.end and (baseline.pack, baseline.side) == sighting[:2]:
+                if place not in self._builders:
+                    self._builders[place] = BaselineBuilder(len(sighting.values))
+                self._builders[place].add(sighting.values)
+        if test := self._current.get(sighting[:2]):
+            test.add(index, sighting.values)
+
+    def check(self, statement: Summary | Baseline | Alarm) -> None:
+        index = statement.log.index
+        if isinstance(statement, Summary):
+            block, self._block = self._block, []
+            if statement.tallies != tally(block):
+                raise Rejected("summary-mismatch", f"the summary at {index} is not that of the entries before it")
+        elif isinstance(statement, Baseline):
+            builder, _ = self._builders.pop(index, None), self._awaited.pop(index, None)
+            if builder is None or statement.end > index or statement.terms != builder.freeze():
+                raise Rejected("baseline-mismatch", f"the baseline at {index} is not that of the entries it names")
+            test = self._current[statement.pack, statement.side] = DriftTest(statement.terms, statement.one_in)
+            self.tests[index] = statement, test
+        elif statement.baseline not in self.tests or statement.shift not in self.tests[statement.baseline][1].shifts:
+            raise Rejected("alarm-mismatch", f"the alarm at {index} does not follow from the entries before it")

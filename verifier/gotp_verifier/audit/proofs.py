@@ -1,0 +1,30 @@
+"""A log's proofs, as checks that raise."""
+
+from collections.abc import Iterable
+
+from ..errors import Rejected
+from ..wire import cbor
+from ..wire.statements import Opening, TreeHead
+from . import merkle
+
+
+def check_included(head: TreeHead, opening: Opening) -> None:
+    if not merkle.includes(head.size, head.root, opening.index, merkle.leaf_hash(opening.digest), opening.proof):
+        raise Rejected("bad-inclusion", f"entry {opening.index} is not under the checkpoint")
+
+
+def check_extends(earlier: TreeHead, head: TreeHead, proof: Iterable[bytes]) -> None:
+    same = earlier.origin == head.origin
+    if not same or not merkle.extends(earlier.size, earlier.root, head.size, head.root, list(proof)):
+        raise Rejected(
+            "history-rewritten",
+            f"{head.origin} at {head.size:,} entries is not shown to continue {earlier.origin} at {earlier.size:,}",
+        )
+
+
+def entry_of(opening: Opening) -> bytes:
+    if opening.entry is None:
+        raise Rejected("entry-withheld", "it was erased or is withheld")
+    if cbor.sha256(opening.entry) != opening.digest:
+        raise Rejected("entry-mismatch", "it is not the entry that the log recorded")
+    return opening.entry

@@ -1,0 +1,88 @@
+"""Reading a policy from TOML. Paths in it are relative to the file."""
+
+import json
+import math
+import tomllib
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from . import limits
+from .errors import InputError, Rejected
+from .files import StrPath, read_bounded
+from .reading.pack import Pack
+from .trust.keyring import Keyring, Trusted
+from .trust.policy import Asking, Policy, Rules
+from .wire import cbor
+from .wire.keys import PublicKey
+from .wire.statements import Rotations
+
+SCHEMA = Path(__file__).with_name("trust") / "policy.schema.json"
+
+
+def read_rotations(path: Path) -> Rotations:
+    try:
+        return cbor.decode(read_bounded(path, limits.MAX_SIGNED_BYTES), Rotations, "list of rotations")  # type: ignore[arg-type]
+    except Rejected as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def load_keyring(keys: Iterable[Trusted], rotations: Iterable[Path], revocations: Iterable[Path], now: int) -> Keyring:
+    try:
+        keyring = Keyring(keys, [read_bounded(path, limits.MAX_SIGNED_BYTES) for path in revocations], now)
+        keyring.follow((rotation, False) for path in rotations for rotation in read_rotations(path))
+    except Rejected as error:
+        raise InputError(f"a rotation or revocation list cannot be used: {error}") from None
+    return keyring
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a number that a rule can be compared with")
+    return number
+
+
+def _time(text: str) -> int:
+    moment = datetime.fromisoformat(text)
+    if moment.tzinfo is None:
+        raise ValueError(f"{text} needs an offset, as in 2027-01-01T00:00:00Z")
+    return int(moment.timestamp())
+
+
+def _validated(text: str) -> Any:
+    import jsonschema
+
+    settings = json.loads(json.dumps(tomllib.loads(text, parse_float=_finite), default=str))
+    validator = jsonschema.Draft202012Validator(json.loads(SCHEMA.read_bytes()))
+    if error := jsonschema.exceptions.best_match(validator.iter_errors(settings)):
+        raise ValueError(f"at {error.json_path.removeprefix('$.')}: {error.message}")
+    return settings
+
+
+def load_policy(path: StrPath, now: int) -> Policy:
+    folder = Path(path).parent
+    try:
+        settings = _validated(read_bounded(path, limits.MAX_CONFIG_BYTES).decode("utf-8-sig"))
+        named, domains = msgspec.convert(settings["rules"], dict[str, Rules]), settings.get("domains", {})
+        keys, rules, supervisors = [], {}, set()
+        for peer in settings["peers"]:
+            key = PublicKey.load(folder / peer["key"])
+            if (name := domains.get(peer["domain"]) if "domain" in peer else "default") not in named:
+                raise ValueError(f"{peer['key']} has no rules: its domain must name a [rules.*] table in [domains]")
+            if key.id in rules:
+                raise ValueError(f"{peer['key']} is listed twice")
+            keys.append(
+                Trusted(key, **{edge: _time(peer[edge]) for edge in ("not_before", "not_after") if edge in peer})
+            )  # type: ignore[arg-type]
+            rules[key.id] = named[name]
+            supervisors |= {key.id} if peer.get("supervisor") else set()
+        asking = msgspec.convert(settings.get("challenge", {}), Asking)
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        raise InputError(f"{path}: {error}") from None
+    rotations = [folder / name for peer in settings["peers"] for name in peer.get("rotations", ())]
+    keyring = load_keyring(keys, rotations, [folder / name for name in settings.get("revocations", ())], now)
+    packs = tuple(Pack.load(folder / name) for name in settings.get("pack_files", ()))
+    return Policy(keyring, rules, frozenset(supervisors), asking, packs)

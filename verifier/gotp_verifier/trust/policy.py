@@ -1,0 +1,133 @@
+"""What a relying party requires beyond a true attestation. Each rule fails closed."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec import Struct
+
+from .. import limits
+from ..errors import Rejected
+from ..reading.pack import Grade, Pack
+from ..reading.values import Reading
+from ..wire.attestation import UNIT, Attestation, Coverage
+from ..wire.exchange import Breach
+from ..wire.keys import PublicKey
+from ..wire.statements import Summary
+from .keyring import Keyring, Signed
+
+_GRADES: list[Grade] = ["failed", "untested", "fair", "strong"]
+
+
+class Bound(Struct, frozen=True):
+    min: float = -math.inf
+    max: float = math.inf
+
+
+class DriftLimit(Struct, frozen=True):
+    max_shift: float
+    means: dict[str, float]
+    side: Literal["prompt", "reply"] = "reply"
+
+
+class Rules(Struct, frozen=True):
+    """`least_grade` applies to every probe that a bound or a drift limit relies on."""
+
+    models: tuple[str, ...] = ()
+    packs: tuple[str, ...] = ()
+    coverage: tuple[Coverage, ...] = ("dense", "sparse", "outside")
+    least_grade: Grade = "fair"
+    max_age_seconds: int | None = None
+    replay: float = 1.0
+    require_generated: bool = False
+    require_log: bool = False
+    bounds: dict[str, Bound] = {}
+    drift: DriftLimit | None = None
+
+    def on_claims(self, signed: Signed[Attestation], now: int) -> Iterator[Breach]:
+        """The rules that need no model, so that a refusal on them costs no replay."""
+        measurement, age = signed.payload.measurement, now - signed.context.time
+        for rule, pins, digest in (("models", self.models, measurement.model), ("packs", self.packs, measurement.pack)):
+            if pins and digest.hex() not in pins:
+                yield Breach(rule, f"{digest.hex()[:12]} is not among the pinned {', '.join(it[:12] for it in pins)}")
+        if self.max_age_seconds and not -limits.MAX_CLOCK_SKEW_SECONDS <= age <= self.max_age_seconds:
+            yield Breach("max_age_seconds", f"it claims to be {age:,} s old; the most is {self.max_age_seconds:,}")
+        if self.require_generated and signed.payload.reply is None:
+            yield Breach("require_generated", "the model only read this text, and is not claimed to have written it")
+
+    def on_reading(self, reading: Reading) -> Iterator[Breach]:
+        if reading.coverage not in self.coverage:
+            yield Breach("coverage", f"it is {reading.coverage}; allowed are {', '.join(self.coverage)}")
+        values, grades = reading.values, reading.grades
+        for term, bound in self.bounds.items():
+            if term not in values:
+                yield Breach(f"bounds.{term}", "the pack has no such probe")
+            elif not bound.min <= values[term] <= bound.max:
+                yield Breach(f"bounds.{term}", f"it reads {values[term]}, outside {bound.min} to {bound.max}")
+        for term in sorted({*self.bounds, *(self.drift.means if self.drift else ())} & grades.keys()):
+            if _GRADES.index(grades[term]) < _GRADES.index(self.least_grade):
+                yield Breach("least_grade", f"the {term} probe is graded {grades[term]}, under {self.least_grade}")
+
+    def on_attestation(self, signed: Signed[Attestation], reading: Reading, now: int) -> list[Breach]:
+        return [*self.on_claims(signed, now), *self.on_reading(reading)]
+
+    def on_log(self, has_log: bool, summary: Summary | None, pack: Pack) -> Iterator[Breach]:
+        if self.require_log and not has_log:
+            yield Breach("require_log", "no log was shown")
+        if self.drift is None:
+            return
+        tallies = [
+            it for it in (summary.tallies if summary else ()) if (it.pack, it.side) == (pack.digest, self.drift.side)
+        ]
+        means = {name: term.sum / it.count / UNIT for it in tallies for name, term in zip(pack.terms, it.terms)}
+        for term, expected in self.drift.means.items():
+            if term not in means:
+                yield Breach(f"drift.{term}", f"no summary of this probe's {self.drift.side} readings was shown")
+            elif abs(means[term] - expected) > self.drift.max_shift:
+                yield Breach(f"drift.{term}", f"its mean is {means[term]:.2f}, not {expected} ± {self.drift.max_shift}")
+
+
+class Asking(Struct, frozen=True):
+    """How this party challenges others. With no prompts, its own defaults are used."""
+
+    prompts: tuple[str, ...] = ()
+    count: int = 3
+    max_tokens: int = 48
+    temperature: float = 0.7
+    one_way: bool = False
+
+
+@dataclass(frozen=True)
+class Policy:
+    """`rules` and `supervisors` go by the id of the key that was configured."""
+
+    keyring: Keyring
+    rules: dict[bytes, Rules]
+    supervisors: frozenset[bytes] = frozenset()
+    asking: Asking = field(default_factory=Asking)
+    packs: tuple[Pack, ...] = ()
+
+    @classmethod
+    def trusting(cls, *keys: PublicKey) -> "Policy":
+        """Accepts whatever these keys sign, so long as it replays."""
+        return cls(Keyring(keys), {key.id: Rules() for key in keys})
+
+    def enforce(self, signed: Signed[Attestation], reading: Reading, replayed: bool, now: int) -> None:
+        """For an attestation on its own, which shows no log."""
+        rules = self.rules[signed.identity]
+        breaches = [*rules.on_attestation(signed, reading, now), *rules.on_log(False, None, reading.pack)]
+        if rules.replay and not replayed:
+            breaches.append(Breach("replay", "it was not replayed"))
+        refuse(breaches)
+
+
+class Refused(Rejected):
+    def __init__(self, breaches: list[Breach]) -> None:
+        super().__init__("policy", "; ".join(f"{breach.rule}: {breach.detail}" for breach in breaches))
+        self.breaches = breaches
+
+
+def refuse(breaches: list[Breach]) -> None:
+    if breaches:
+        raise Refused(breaches)
