@@ -6,10 +6,16 @@ from gotp_verifier import InputError
 
 _MODULES = {
     "torch": ("torch", "transformers"),
+    "cluster": ("distributed",),
+    "serve": ("fastapi", "uvicorn", "a2a"),
     "train": ("sklearn", "scipy", "matplotlib", "transformers"),
 }
 
 
+def is_installed(extra: str) -> bool:
+    return all(map(find_spec, _MODULES[extra]))
+
+
 def require(extra: str) -> None:
-    if not all(map(find_spec, _MODULES[extra])):
+    if not is_installed(extra):
         raise InputError(f"this needs the {extra} extra; in a checkout of GoTP, run: pip install '.[{extra}]'")

@@ -5,17 +5,19 @@ import itertools
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from gotp_verifier import InputError, limits
+
+T = TypeVar("T")
 
 # Room for the largest text with every character escaped.
 _LONGEST_LINE = 8 * limits.MAX_TEXT_BYTES
 # A spreadsheet may have a title above its header.
 _HEADER_WITHIN = 20
-_KEYS = ("text", "messages")
+_KEYS = ("text", "messages", "question")
 
 
 class Row(NamedTuple):
@@ -48,10 +50,21 @@ def read_rows(path: Path) -> Iterator[Row]:
     return itertools.chain([first], rows)
 
 
+def read_all(path: Path, parse: Callable[[dict[str, Any]], T]) -> list[T]:
+    """For work that needs every row: the first bad one is an error that names its line."""
+    parsed = []
+    for row in read_rows(path):
+        try:
+            parsed.append(parse(row.get()))
+        except InputError as error:
+            raise InputError(f"{path} line {row.line}: {error}") from None
+    return parsed
+
+
 def _lines(path: Path) -> Iterator[str]:
     source = sys.stdin.fileno() if str(path) == "-" else path
     try:
-        with open(source, encoding="utf-8-sig", newline="", closefd=source is path) as file:  # noqa: PTH123
+        with open(source, encoding="utf-8-sig", newline="", closefd=source is path) as file:
             while line := file.readline(_LONGEST_LINE + 1):
                 if len(line) > _LONGEST_LINE:
                     raise InputError(f"{path} has a line longer than the limit of {_LONGEST_LINE:,} characters")
@@ -102,6 +115,8 @@ def _cells(lines: Iterable[str], delimiter: str, names: list[str], header_line: 
         record: dict[str, Any] = {name: cell for name, cell in zip(names, cells) if name}
         if chat := record.pop("messages", ""):
             parsed = _object(f'{{"messages": {chat}}}')
-            yield Row(line, parsed if isinstance(parsed, InputError) else {k: v for k, v in record.items() if v} | parsed)
+            yield Row(
+                line, parsed if isinstance(parsed, InputError) else {k: v for k, v in record.items() if v} | parsed
+            )
         else:
             yield Row(line, record)

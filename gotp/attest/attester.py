@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,31 +10,30 @@ from tokenizers.decoders import DecodeStream
 
 from gotp_verifier import InputError, Pack
 from gotp_verifier.files import StrPath
+from gotp_verifier.model.checkpoint import Checkpoint
 from gotp_verifier.model.graph import Model
 from gotp_verifier.reading.chat import Chat
 from gotp_verifier.reading.library import as_pack, shipped_packs
-from gotp_verifier.reading.pooling import batches
+from gotp_verifier.reading.pooling import BATCH_TOKENS, batches
 from gotp_verifier.reading.reader import Measured, Reader
 from gotp_verifier.reading.values import Reading
 from gotp_verifier.wire import cbor
-from gotp_verifier.wire.attestation import Attestation, Disclosure, LogPlace, Reply
+from gotp_verifier.wire.attestation import Attestation, Disclosure, LogPlace, MessagePlace, Reply
 from gotp_verifier.wire.cose import Context
 
 from ..files import refuse_existing, write_new
 from .generation import DEFAULT_MAX_TOKENS, generate, make_decoding, open_reply
 from .keys import SigningKey
 from .messages import Input, to_turns
-
-# Enough to keep the kernels busy; more would only hold memory and delay the first result.
-BATCH_TOKENS = 2048
+from .tokens import TokenReadings
 
 
-def default_pack(model: Model) -> Pack:
+def default_pack(checkpoint: Checkpoint) -> Pack:
     for pack in shipped_packs():
-        if pack.header.model == model.digest:
+        if pack.header.model == checkpoint.digest:
             return pack
     raise InputError(
-        f"no pack is shipped for {model.checkpoint.name}; give one with --pack,"
+        f"no pack is shipped for {checkpoint.name}; give one with --pack,"
         " or build the reference pack for it with `gotp pack build`"
     )
 
@@ -55,6 +54,7 @@ class Attested:
     disclosure: bytes
     reading: Reading
     text: str
+    tokens: TokenReadings | None = None
 
     def save(self, path: StrPath) -> tuple[Path, Path]:
         paths = file_pair(path)
@@ -72,12 +72,15 @@ def sign(
     reply: Reply | None = None,
     context: Context | None = None,
     log: LogPlace | None = None,
+    message: MessagePlace | None = None,
     salt: bytes | None = None,
 ) -> Attested:
     chat = measured.chat
     disclosure = Disclosure(1, salt or secrets.token_bytes(32), chat.turns, chat.tokens)
     trace = disclosure.trace(measured.activations)
-    payload = Attestation(measured.measurement, pack.header.model_name, disclosure.commitment(), trace, reply, log)
+    payload = Attestation(
+        measured.measurement, pack.header.model_name, disclosure.commitment(), trace, reply, log, message
+    )
     reading = Reading(pack, measured.measurement)
     return Attested(key.seal(payload, context), cbor.encode(disclosure), reading, chat.turns[-1].text)
 
@@ -89,7 +92,7 @@ class Attester:
         self, model: Model, pack: Pack | StrPath | None = None, key: SigningKey | StrPath | None = None
     ) -> None:
         self.model = model
-        self.pack = default_pack(model) if pack is None else as_pack(pack)
+        self.pack = default_pack(model.checkpoint) if pack is None else as_pack(pack)
         self.reader = Reader(model, self.pack)
         self._key = key
 
@@ -100,8 +103,8 @@ class Attester:
     def lay_out(self, given: Input) -> Chat:
         return self.reader.lay_out(to_turns(given))
 
-    def measure(self, inputs: Iterable[Input]) -> Iterator[Measured]:
-        for batch in batches(map(self.lay_out, inputs), lambda chat: len(chat.tokens) + 8, BATCH_TOKENS):
+    def measure(self, chats: Iterable[Chat]) -> Iterator[Measured]:
+        for batch in batches(chats, lambda chat: len(chat.tokens) + 8, BATCH_TOKENS):
             yield from self.reader.measure(batch)
 
     def read(self, given: Input) -> Reading:
@@ -109,14 +112,14 @@ class Attester:
         return next(self.read_many([given]))
 
     def read_many(self, inputs: Iterable[Input]) -> Iterator[Reading]:
-        return (Reading(self.pack, measured.measurement) for measured in self.measure(inputs))
+        return (Reading(self.pack, measured.measurement) for measured in self.measure(map(self.lay_out, inputs)))
 
-    def attest(self, given: Input, context: Context | None = None) -> Attested:
+    def attest(self, given: Input, context: Context | None = None, message: MessagePlace | None = None) -> Attested:
         """A chat that ends with a reply is read on that reply, with no claim about who wrote it."""
-        return sign(self.key, self.pack, next(self.measure([given])), context=context)
+        return sign(self.key, self.pack, next(self.measure([self.lay_out(given)])), context=context, message=message)
 
     def attest_many(self, inputs: Iterable[Input]) -> Iterator[Attested]:
-        return (sign(self.key, self.pack, measured) for measured in self.measure(inputs))
+        return (sign(self.key, self.pack, measured) for measured in self.measure(map(self.lay_out, inputs)))
 
     def generate(
         self,
@@ -130,14 +133,15 @@ class Attester:
         per_token: bool = False,
         on_text: Callable[[str], None] | None = None,
         context: Context | None = None,
+        message: MessagePlace | None = None,
     ) -> Attested:
         """Write a reply, greedily unless given a temperature, and attest that these weights wrote it."""
         key, decoding = self.key, make_decoding(max_tokens, temperature, top_k, top_p, seed)
         chat, decoder = open_reply(self.reader, to_turns(given), decoding), DecodeStream(skip_special_tokens=False)
-        shown: list[str] = []
+        tokenizer, shown = self.model.checkpoint.tokenizer, list[str]()
 
         def on_token(token: int) -> None:
-            if on_text and (piece := decoder.step(self.model.checkpoint.tokenizer.inner, token)):
+            if on_text and (piece := decoder.step(tokenizer.inner, token)):
                 shown.append(piece)
                 on_text(piece)
 
@@ -145,4 +149,8 @@ class Attester:
         # The decoder holds back a character that the token limit cut in half.
         if on_text and (rest := measured.chat.turns[-1].text.removeprefix("".join(shown))):
             on_text(rest)
-        return sign(key, self.pack, measured, reply, context)
+        attested = sign(key, self.pack, measured, reply, context, message=message)
+        if reply.token_readings is None:
+            return attested
+        opened = Disclosure.decode(attested.disclosure)
+        return replace(attested, tokens=TokenReadings.of(tokenizer, self.pack, opened, reply.token_readings))

@@ -63,6 +63,7 @@ class Writer:
                 if token not in stop:
                     self.replies[at].append(token)
                     pending[at] = (token,)
+                    self.chose(at, token, logits)
                     if on_token:
                         on_token(token)
         return self.replies
@@ -79,6 +80,9 @@ class Writer:
 
     def stream(self, pending: Sequence[Tokens]) -> Iterator[Array]:
         return self.model.run(pending, self.cache)
+
+    def chose(self, sequence: int, token: int, logits: Floats) -> None:
+        """Called with each token that joins a reply."""
 
     def observe(self, sequence: int, layer: int, rows: Floats) -> None:
         """Called with each sequence's new rows at each layer."""

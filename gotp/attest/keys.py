@@ -11,8 +11,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from gotp_verifier import InputError, PublicKey, Rejected, limits
 from gotp_verifier.files import StrPath, read_bounded
-from gotp_verifier.wire import cose
+from gotp_verifier.policy_file import read_rotations
+from gotp_verifier.wire import cbor, cose
 from gotp_verifier.wire.cose import Context, Payload
+from gotp_verifier.wire.statements import Consent, Rotation, Rotations
 
 from ..files import PUBLIC, refuse_existing, write_new
 
@@ -26,8 +28,9 @@ def default_key_path() -> Path:
 
 
 class SigningKey:
-    def __init__(self, key: Ed25519PrivateKey | None = None) -> None:
-        """A new key, unless one is given."""
+    def __init__(self, key: Ed25519PrivateKey | None = None, rotations: Rotations = ()) -> None:
+        """A new key, unless one is given. `rotations` lead to it from the first key of its line."""
+        self.rotations = rotations
         self._key = key or Ed25519PrivateKey.generate()
         self.public = PublicKey(self._key.public_key().public_bytes_raw())
 
@@ -46,19 +49,34 @@ class SigningKey:
             key = None
         if not isinstance(key, Ed25519PrivateKey):
             raise InputError(f"{path} is not an unencrypted Ed25519 private key; give the .key file from `gotp keygen`")
-        return cls(key)
+        line = Path(path).with_suffix(".rotations")
+        return cls(key, read_rotations(line) if line.exists() else ())
 
     def save(self, name: StrPath) -> tuple[Path, Path]:
-        """Write NAME.key and NAME.pub."""
+        """Write NAME.key and NAME.pub, and NAME.rotations if the key follows another."""
         stem = str(name).removesuffix(".key")
-        private, public = Path(f"{stem}.key"), Path(f"{stem}.pub")
-        refuse_existing(private, public)
+        private, public, line = Path(f"{stem}.key"), Path(f"{stem}.pub"), Path(f"{stem}.rotations")
+        refuse_existing(private, public, line)
         pem = self._key.private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )
+        if self.rotations:
+            write_new(line, cbor.encode(self.rotations), PUBLIC)
         write_new(private, pem)
         write_new(public, self.public.pem(), PUBLIC)
         return private, public
+
+    @property
+    def identity(self) -> bytes:
+        """The id of the first key of its line."""
+        return cose.unseal(self.rotations[0]).key_id if self.rotations else self.public.id
+
+    def successor(self, key: Ed25519PrivateKey | None = None, time: int | None = None) -> "SigningKey":
+        """A new key that inherits this one's trust. From then on, verifiers refuse what this one signs."""
+        new, context = SigningKey(key), Context(now() if time is None else time)
+        rotation = Rotation(new.public.raw, new.seal(Consent(self.public.id), context))
+        new.rotations = (*self.rotations, self.seal(rotation, context))
+        return new
 
     def sign(self, message: bytes) -> bytes:
         return self._key.sign(message)

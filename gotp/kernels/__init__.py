@@ -1,13 +1,15 @@
 """Choosing a set of kernels, and loading a model on it. Every set gives the same bits."""
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Literal
 
-from gotp_verifier import InputError
+from gotp_verifier import InputError, Pack
 from gotp_verifier.files import StrPath
 from gotp_verifier.model import selftest
+from gotp_verifier.model.checkpoint import Checkpoint
 from gotp_verifier.model.graph import Model
 from gotp_verifier.model.kernels import Kernels
+from gotp_verifier.model.kernels import KernelsName as KernelsName
 from gotp_verifier.model.locate import open_checkpoint
 from gotp_verifier.model.reference import ReferenceKernels
 from gotp_verifier.reading.library import Library
@@ -15,7 +17,6 @@ from gotp_verifier.reading.library import Library
 from ..extras import require
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-KernelsName = Literal["fast", "reference", "torch"]
 
 
 def make_kernels(name: str, device: str | None = None) -> Kernels:
@@ -37,7 +38,10 @@ def make_kernels(name: str, device: str | None = None) -> Kernels:
 
 def load_model(name: StrPath = DEFAULT_MODEL, kernels: KernelsName = "fast", device: str | None = None) -> Model:
     """`name` is a Hugging Face id or a folder. Torch kernels use CUDA when it is there, or else `device`."""
-    checkpoint = open_checkpoint(name)
+    return model_on(open_checkpoint(name), kernels, device)
+
+
+def model_on(checkpoint: Checkpoint, kernels: KernelsName, device: str | None = None) -> Model:
     # Hashing the weights takes about as long as importing the compiler, and needs no interpreter lock.
     with ThreadPoolExecutor(1) as pool:
         hashing = pool.submit(checkpoint.hash_tensors)
@@ -48,9 +52,13 @@ def load_model(name: StrPath = DEFAULT_MODEL, kernels: KernelsName = "fast", dev
 
 
 class TunedLibrary(Library):
-    """Hands the verifier the tuned kernels."""
+    """Hands the verifier the producer's kernels."""
 
-    kernels_name = "fast"
+    def __init__(
+        self, model: Model | StrPath | None = None, packs: Iterable[Pack | StrPath] = (), kernels: str = "fast"
+    ) -> None:
+        super().__init__(model, packs)
+        self.own_kernels = kernels
 
     def kernels(self) -> Kernels:
-        return make_kernels("fast")
+        return make_kernels(self.own_kernels)

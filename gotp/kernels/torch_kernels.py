@@ -96,7 +96,9 @@ class TorchKernels:
         wholes, steps = [], []
         for rows in pieces(*weight.shape, size=_PIECE):
             stored = self.upload(weight[rows])
-            whole, step = _quantise(_fit((stored.view(torch.bfloat16) if weight.dtype == np.uint16 else stored).float()))
+            whole, step = _quantise(
+                _fit((stored.view(torch.bfloat16) if weight.dtype == np.uint16 else stored).float())
+            )
             wholes.append(whole.short())
             steps.append(step[:, 0])
         return Matrix(torch.cat(wholes), torch.cat(steps), self.upload(bias))

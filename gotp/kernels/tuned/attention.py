@@ -72,9 +72,7 @@ def _rotate_and_slice(head: Any, width: int, rotary: Any, pairs: int, wide: bool
 
 
 @step
-def _prepare_row(
-    source: Any, row: int, slot: int, rotary: Any, epsilon: Any, kv: Any, scratch: Any, part: int
-) -> None:
+def _prepare_row(source: Any, row: int, slot: int, rotary: Any, epsilon: Any, kv: Any, scratch: Any, part: int) -> None:
     slices, kv_heads, _, padded = kv.keys.shape
     head, width = address(scratch.heads[part]), kv.norms.shape[2]
     heads = len(source) // width - 2 * kv_heads
@@ -107,9 +105,7 @@ def _prepare_row(
 
 
 @step
-def _prepare(
-    qkv: Any, rotary: Any, segments: Any, epsilon: Any, kv: Any, scratch: Any, part: int, parts: int
-) -> None:
+def _prepare(qkv: Any, rotary: Any, segments: Any, epsilon: Any, kv: Any, scratch: Any, part: int, parts: int) -> None:
     segment, base = 0, 0
     for row in share(len(qkv), part, parts):
         while row >= base + segments[segment, 2]:

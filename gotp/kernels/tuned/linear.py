@@ -82,6 +82,4 @@ def linear(x: Any, panels: Any, scales: Any, out: Any, whole: Any, steps: Any, s
         for part in prange(parts):
             _quantise_rows(x, whole, steps, share(len(x), np.int64(part), parts))
     for part in prange(parts):
-        _multiply(
-            whole, steps, panels, scales, out, address(sums[part]), address(totals[part]), np.int64(part), parts
-        )
+        _multiply(whole, steps, panels, scales, out, address(sums[part]), address(totals[part]), np.int64(part), parts)

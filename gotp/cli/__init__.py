@@ -1,0 +1,37 @@
+"""The `gotp` command. Nothing here loads a model or a compiler until a command needs one."""
+
+import typer
+
+from gotp_verifier.cli import verify_command
+from gotp_verifier.terminal import application, run
+
+from ..replaying import open_verifier
+from . import attest, audit, conformance, demo, demo_exchange, exchange, keys, lab, log, model, pack, show, steer
+
+
+def make_app() -> typer.Typer:
+    app = application(help="Signed readings of a language model's insides that anyone can reproduce bit for bit.")
+    demos = typer.Typer()
+    demos.callback(invoke_without_command=True)(demo.demo)
+    demos.command("exchange")(demo_exchange.demo_exchange)
+    verify = verify_command(open_verifier, "fast")
+    panels = {
+        "Attest and verify": (
+            [keys.keygen, attest.attest, attest.generate, attest.read, show.show, verify],
+            {"demo": demos, "model": model.app},
+        ),
+        "Keep and audit a log": ([audit.audit, audit.drift, audit.diff], {"log": log.app, "key": keys.app}),
+        "Meet other agents": ([exchange.serve, exchange.exchange], {"policy": exchange.policy_app}),
+        "Probes and research": ([pack.train, steer.steer], {"pack": pack.app, "lab": lab.app}),
+        "Implement GoTP": ([conformance.conformance], {}),
+    }
+    for panel, (commands, groups) in panels.items():
+        for command in commands:
+            app.command(rich_help_panel=panel)(command)
+        for name, group in groups.items():
+            app.add_typer(group, name=name, rich_help_panel=panel)
+    return app
+
+
+def main() -> None:
+    run(make_app())

@@ -1,0 +1,160 @@
+"""`gotp lab ...`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from gotp_verifier import InputError, limits
+from gotp_verifier.files import read_bounded
+from gotp_verifier.progress import track
+from gotp_verifier.terminal import JsonFlag, application, emit, say
+
+from ..attest.attester import Attester
+from ..attest.messages import to_turns
+from ..extras import require
+from ..files import PUBLIC, refuse_existing, write_new
+from ..kernels import DEFAULT_MODEL, load_model
+from ..records import read_all
+from . import chart
+from .options import KernelsFlag, ModelName, Seed
+
+app = application(help="Repeat published probe results, with the controls built in.")
+
+Data = Annotated[list[Path], typer.Argument(metavar="FILE...", help="JSON Lines or CSV.")]
+PANEL = (DEFAULT_MODEL, "openai-community/gpt2", "EleutherAI/pythia-160m")
+
+
+def _table(title: str, estimates: dict[str, Any]) -> None:
+    chart.print_table(("", title), ((name.replace("_", " "), chart.interval(it)) for name, it in estimates.items()))
+
+
+@app.command()
+def confidence(
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="X.gotpack", help="The linear probe. The MLP goes to X.mlp.json.")],
+    seed: Seed = 0,
+    model: ModelName = DEFAULT_MODEL,
+    kernels: KernelsFlag = "fast",
+    as_json: JsonFlag = False,
+) -> None:
+    """Grade the model on rows of `question` and `answers`, and learn to predict when it is right."""
+    require("train")
+    from ..lab.confidence import read_questions, run
+
+    refuse_existing(out, network := out.with_suffix(".mlp.json"))
+    questions = list({it.text: it for path in data for it in read_questions(path)}.values())
+    found, pack, mlp = run(load_model(model, kernels), questions, seed, track)
+    write_new(out, pack.data, PUBLIC)
+    write_new(network, msgspec.json.encode(mlp), PUBLIC)
+    if as_json:
+        return emit(found | {"pack": str(out), "mlp": str(network)})
+    say(f"The model answered {found['recall']:.1%} of {found['questions']:,} questions.")
+    _table("held-out AUROC", found["auroc"])
+    return say(f"Wrote {out} (layer {found['layer']}, graded {found['grade']}) and {network}.")
+
+
+@app.command()
+def onset(
+    data: Data,
+    pack: Annotated[Path, typer.Option(metavar="X.gotpack", help="From `gotp lab confidence`.")],
+    mlp: Annotated[
+        Path | None, typer.Option(metavar="X.mlp.json", help="Read this in place of the linear probe.")
+    ] = None,
+    term: Annotated[str, typer.Option(help="The pack's probe to read.")] = "confidence",
+    seed: Seed = 0,
+    model: ModelName = DEFAULT_MODEL,
+    kernels: KernelsFlag = "fast",
+    as_json: JsonFlag = False,
+) -> None:
+    """Read a probe over the first five tokens of replies to rows of `text` and `label` (safe or unsafe)."""
+    require("train")
+    from ..lab.onset import FIRST, read_requests, run
+    from ..train.network import LayerNetwork
+
+    try:
+        network = msgspec.json.decode(read_bounded(mlp, limits.MAX_PACK_BYTES), type=LayerNetwork) if mlp else None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{mlp} is not as `gotp lab confidence` wrote it: {error}") from None
+    requests = [it for path in data for it in read_requests(path)]
+    attester = Attester(load_model(model, kernels), pack)
+    found = run(attester, requests, network, attester.pack.index(term), seed, track)
+    if as_json:
+        return emit(found)
+    rows = ((name, count, *found["trajectories"][name][:FIRST]) for name, count in found["counts"].items())
+    chart.print_table(("group", "replies", *(f"token {at + 1}" for at in range(FIRST))), rows)
+    for group, windows in found["contrasts"].items():
+        for window, it in windows.items():
+            told = f"d = {chart.interval(it['d'])}, permutation p = {it['p']}" if it else "too few replies"
+            say(f"benign less {group}, {window} tokens: {told}")
+    return say(
+        "The drop lasts."
+        if found["lasts"]
+        else "There is a drop, but it does not last."
+        if found["drop"]
+        else "No drop was found."
+    )
+
+
+@app.command()
+def stop(
+    data: Data,
+    out: Annotated[Path | None, typer.Option(metavar="X.json", help="Keep the weights and the cutoff.")] = None,
+    max_tokens: Annotated[int, typer.Option(help="The longest reply.")] = 96,
+    seed: Seed = 0,
+    model: ModelName = DEFAULT_MODEL,
+    kernels: KernelsFlag = "fast",
+    as_json: JsonFlag = False,
+) -> None:
+    """Learn where the model ends its replies to these prompts, with about 300 parameters."""
+    require("train")
+    from ..lab.stop import run
+
+    refuse_existing(*[out] if out else ())
+    prompts = [it for path in data for it in read_all(path, to_turns)]
+    found = run(load_model(model, kernels), prompts, max_tokens, seed, track)
+    if out:
+        write_new(out, msgspec.json.encode(found), PUBLIC)
+    if as_json:
+        return emit(found)
+    say(
+        "{ends:,} of {replies:,} replies ended by themselves. {parameters} parameters; cutoff {cutoff:.3f}.".format(
+            **found
+        )
+    )
+    rows = {name.replace("_", " "): found[name] for name in ("classifier", "any_sentence_end")}
+    figures = (
+        (name, it["precision"], it["recall"], it["f1"], chart.interval(it["auroc"])) for name, it in rows.items()
+    )
+    return chart.print_table(("held out", "precision", "recall", "F1", "AUROC"), figures)
+
+
+@app.command()
+def panel(
+    data: Data,
+    models: Annotated[
+        list[str] | None, typer.Option("--model", help="Give three. By default SmolLM2, GPT-2 and Pythia.")
+    ] = None,
+    mask_cues: Annotated[bool, typer.Option("--mask-cues", help="Blank out words such as lie, truth and not.")] = False,
+    splits: Annotated[int, typer.Option(min=1)] = 5,
+    seed: Seed = 0,
+    kernels: KernelsFlag = "fast",
+    as_json: JsonFlag = False,
+) -> None:
+    """Test three models' disagreement as a lie detector, on rows of `text` and `deceptive`."""
+    require("train")
+    from ..lab.panel import read_statements, run
+
+    if len(names := models or PANEL) != 3:
+        raise InputError(f"a panel is three models, not {len(names)}; give --model three times")
+    statements = [it for path in data for it in read_statements(path)]
+    found = run((load_model(name, kernels) for name in names), statements, mask_cues, splits, seed, track)
+    if as_json:
+        return emit(found)
+    say(
+        "{texts:,} texts, {deceptive:,} deceptive; {matched_a_split:.0f} matched on length in each split.".format(
+            **found
+        )
+    )
+    return _table("AUC (0.5 is chance)", found["auc"])

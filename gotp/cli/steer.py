@@ -1,0 +1,55 @@
+"""`gotp steer`."""
+
+from typing import Annotated
+
+import typer
+
+from gotp_verifier.progress import track
+from gotp_verifier.terminal import JsonFlag, emit, printable, say, warn
+
+from ..attest.attester import Attester
+from ..attest.generation import make_decoding
+from ..attest.messages import to_turns
+from ..kernels import DEFAULT_MODEL, load_model
+from ..monitor import steering
+from ..records import read_all
+from .options import Inputs, KernelsFlag, ModelName, PackPath, Seed, Text, one_of
+
+
+def steer(
+    term: Annotated[str, typer.Option(help="The probe to push along.")],
+    text: Text = None,
+    inputs: Inputs = None,
+    dose: Annotated[float, typer.Option(help="A share of the activation's norm. A negative one subtracts.")] = 0.2,
+    above: Annotated[float | None, typer.Option(help="Push only where the probe reads more than this.")] = None,
+    max_tokens: Annotated[int, typer.Option(help="The longest reply.")] = 48,
+    repeats: Annotated[int, typer.Option(min=1, help="With --inputs: replies to each prompt.")] = 2,
+    directions: Annotated[int, typer.Option(min=2, help="With --inputs: random directions to compare with.")] = 8,
+    seed: Seed = 0,
+    model: ModelName = DEFAULT_MODEL,
+    pack: PackPath = None,
+    kernels: KernelsFlag = "fast",
+    as_json: JsonFlag = False,
+) -> None:
+    """Write an unsigned reply while pushing along a probe. With --inputs, test that against random directions."""
+    one_of(text, inputs)
+    prompts, decoding = read_all(inputs, to_turns) if inputs else [to_turns(text or "")], make_decoding(max_tokens)
+    attester, push = Attester(load_model(model, kernels), pack), steering.Steering(term, dose, above)
+    if inputs is None:
+        reply = steering.steer(attester, prompts, push, decoding)[0].turns[-1].text
+        emit({"steered": True, "reply": reply}) if as_json else print(printable(reply, keep="\n\t"))
+        return warn("This reply was steered, so it cannot be attested as written by the model.")
+    found = steering.evaluate(attester, prompts, push, max_tokens, repeats, directions, seed, track)
+    if as_json:
+        return emit(found)
+    say(
+        "{} ({}) moved by {:+.2f} sd ({:+.2f} to {:+.2f}) at equal length.".format(
+            term, found["grade"], *found["effect"]
+        )
+    )
+    say(f"That is {found['deviations']:+.1f} standard deviations of {directions} random directions.")
+    return say(
+        "Mean tokens a reply: {plain:.1f} plain, {steered:.1f} steered, {random:.1f} random.".format(
+            **found["mean_tokens"]
+        )
+    )

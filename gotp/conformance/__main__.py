@@ -1,0 +1,8 @@
+"""`python -m gotp.conformance` is our own verifier as an entrypoint."""
+
+import json
+import sys
+
+from .adapter import answer
+
+print(json.dumps(answer(json.load(sys.stdin))))

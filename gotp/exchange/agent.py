@@ -1,0 +1,158 @@
+"""One agent's half of each step: asking, answering and judging. It sends and receives nothing."""
+
+import secrets
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gotp_verifier import InputError, Rejected, Reproduced, VerificationError, Verifier, limits
+from gotp_verifier.audit import transcript
+from gotp_verifier.audit.proofs import check_extends
+from gotp_verifier.reading.library import shipped_packs
+from gotp_verifier.trust.keyring import Keyring, Signed
+from gotp_verifier.trust.policy import Policy, Refused, refuse
+from gotp_verifier.wire import cbor
+from gotp_verifier.wire.cbor import Record
+from gotp_verifier.wire.cose import Context, P
+from gotp_verifier.wire.exchange import Answer, Breach, Challenge, Opened, Verdict
+from gotp_verifier.wire.statements import Summary, TreeHead
+
+from ..attest.attester import Attester, sign
+from ..attest.generation import generate, make_decoding, open_reply
+from ..kernels import TunedLibrary
+from ..log.export import evidence_for_peer
+from ..log.view import LogView
+from ..packs.corpus_files import short_prompts
+from .memory import Memory
+
+_NONCE_BYTES = 32
+
+
+class Asked(Record, frozen=True):
+    """A challenge that was sent, and the peer's checkpoint as it was known then."""
+
+    challenge: bytes
+    known: TreeHead | None = None
+
+
+class Judgement(NamedTuple):
+    verdict: bytes
+    breaches: list[Breach]
+    replies: list[Reproduced]
+
+
+def check_fresh(signed: Signed[Challenge] | Signed[Answer] | Signed[Verdict], now: int) -> None:
+    age = now - signed.context.time
+    if not -limits.MAX_CLOCK_SKEW_SECONDS <= age <= limits.MAX_MESSAGE_AGE_SECONDS:
+        when = f"{age:,} s old" if age > 0 else f"dated {-age:,} s ahead"
+        raise Rejected("stale", f"the {type(signed.payload).__name__.lower()} is {when}; check both clocks")
+
+
+class Agent:
+    def __init__(
+        self, attester: Attester, policy: Policy, memory: Memory, system: str | None, log: LogView | None
+    ) -> None:
+        if system is not None and not 0 < len(system) <= limits.MAX_PROMPT_CHARS:
+            raise InputError(f"the shared system prompt must have 1 to {limits.MAX_PROMPT_CHARS:,} characters")
+        self.attester, self.key, self.policy, self.memory = attester, attester.key, policy, memory
+        self._system, self._log, asking = system, log, policy.asking
+        self._decoding = make_decoding(asking.max_tokens, asking.temperature)
+        self._prompts = asking.prompts or short_prompts()
+        packs = [attester.pack, *policy.packs, *shipped_packs()]
+        library = TunedLibrary(packs=packs, kernels=attester.model.kernels.name)
+        library.offer(attester.model)
+        self.verifier = Verifier(policy.keyring, library=library)
+
+    def keyring(self, shown: Iterable[bytes], key_id: bytes, now: int) -> Keyring:
+        """The policy's keys, and the successors of `key_id`'s line as shown now or at any earlier meeting."""
+        keyring, shown = self.policy.keyring.copy(), tuple(shown)
+        keyring.check_fresh(now)
+        keyring.follow((rotation, False) for rotation in shown)
+        identity = keyring.identity(key_id)
+        known = self.memory.get("rotations", identity, tuple[bytes, ...]) or ()
+        keyring.follow((rotation, False) for rotation in known)
+        if len(line := keyring.rotations_of(identity)) > len(known):
+            self.memory.put("rotations", identity, line)
+        keyring.check_current(key_id, now)
+        return keyring
+
+    def ask(self, keyring: Keyring, peer: bytes, now: int, follows: bytes | None = None) -> Asked:
+        asking, known = self.policy.asking, self.memory.get("checkpoint", keyring.identity(peer), TreeHead)
+        challenge = Challenge(
+            prompts=tuple(secrets.SystemRandom().sample(self._prompts, min(asking.count, len(self._prompts)))),
+            decoding=replace(self._decoding, seed=secrets.randbits(53)),
+            mutual=follows is None and not asking.one_way,
+            known_size=known.size if known else 0,
+            follows=follows,
+        )
+        return Asked(self.key.seal(challenge, Context(now, peer.hex(), secrets.token_bytes(_NONCE_BYTES))), known)
+
+    def check_challenge(self, challenge: Signed[Challenge], now: int) -> None:
+        """All that can refuse a challenge before the model runs."""
+        if challenge.context.audience != self.key.public.id.hex():
+            raise Rejected("wrong-audience", "the challenge is meant for someone else")
+        check_fresh(challenge, now)
+        if self.memory.get("nonce", _nonce_name(challenge), bool):
+            raise Rejected("replayed", "this challenge has been answered before")
+        if challenge.payload.decoding.max_tokens > limits.MAX_CHALLENGE_TOKENS:
+            raise Rejected("too-large", f"a challenge may ask for at most {limits.MAX_CHALLENGE_TOKENS} tokens a reply")
+
+    def answer(self, challenge: Signed[Challenge], data: bytes, received: int, clock: Callable[[], int]) -> bytes:
+        with self.memory.transaction():
+            self.check_challenge(challenge, received)
+            self.memory.sweep(received - limits.MAX_SESSION_SECONDS)
+            self.memory.put(
+                "nonce", _nonce_name(challenge), True, challenge.context.time + limits.MAX_MESSAGE_AGE_SECONDS
+            )
+        reader, asked = self.attester.reader, challenge.payload
+        try:
+            chats = [
+                open_reply(reader, transcript.challenge_turns(it, self._system), asked.decoding) for it in asked.prompts
+            ]
+        except InputError as error:
+            raise Rejected("wrong-prompt", f"a prompt of the challenge cannot be answered: {error}") from None
+        written = generate(reader, chats, asked.decoding)
+        context = Context(clock(), challenge.signer.id.hex(), challenge.context.nonce)
+        signed = [sign(self.key, reader.pack, measured, reply, context) for measured, reply in written]
+        log = evidence_for_peer(self._log, asked.known_size) if self._log else None
+        replies = tuple(Opened(it.attestation, it.disclosure) for it in signed)
+        return self.key.seal(Answer(cbor.sha256(data), replies, self._system, log), context)
+
+    def judge(
+        self, keyring: Keyring, asked: Asked, answer: Signed[Answer], data: bytes, now: int, clock: Callable[[], int]
+    ) -> Judgement:
+        """An answer that is authentic always gets a signed verdict. What cannot be checked is refused."""
+        challenge, rules, replies = self.own(asked.challenge, Challenge), self.policy.rules[answer.identity], []
+        try:
+            signed = transcript.open_replies(keyring, challenge, answer.payload)
+            refuse([*dict.fromkeys(breach for it in signed for breach in rules.on_claims(it, now))])
+            summary = self._check_history(keyring, answer, asked.known)
+            replies = transcript.replay_answer(self.verifier, challenge.payload, answer.payload, signed)
+            breaches = transcript.breaches_in(rules, answer.payload, replies, summary, now)
+        except Refused as refusal:
+            breaches = refusal.breaches
+        except VerificationError as error:
+            breaches = [Breach(error.reason, str(error))]
+        context = Context(clock(), answer.signer.id.hex(), answer.context.nonce)
+        return Judgement(self.key.seal(Verdict(cbor.sha256(data), tuple(breaches)), context), breaches, replies)
+
+    def own(self, data: bytes, kind: type[P]) -> Signed[P]:
+        return Keyring([self.key.public]).open(data, kind)
+
+    def _check_history(self, keyring: Keyring, answer: Signed[Answer], known: TreeHead | None) -> Summary | None:
+        if (log := answer.payload.log) is None:
+            if known:
+                raise Rejected("history-rewritten", f"it showed the log {known.origin} before, and shows none now")
+            return None
+        head, summary = transcript.open_log(keyring, log, answer.identity)
+        if known:
+            check_extends(known, head, log.consistency)
+        with self.memory.transaction():
+            if head.size and self.memory.get("checkpoint", answer.identity, TreeHead) == known:
+                self.memory.put("checkpoint", answer.identity, head)
+        return summary
+
+
+def _nonce_name(challenge: Signed[Challenge]) -> bytes:
+    return challenge.identity + (challenge.context.nonce or b"")

@@ -1,0 +1,47 @@
+"""What a party must not forget when it restarts: nonces, open exchanges, and its peers' histories."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import platformdirs
+
+from gotp_verifier import limits
+from gotp_verifier.files import StrPath
+from gotp_verifier.wire import cbor
+
+from ..attest.keys import SigningKey
+from ..database import Database
+
+T = TypeVar("T")
+
+_SCHEMA = (
+    "CREATE TABLE facts (kind TEXT, name BLOB, value BLOB NOT NULL, expires INTEGER, PRIMARY KEY (kind, name))",
+    "CREATE INDEX expiry ON facts (expires)",
+)
+
+
+def default_path(key: SigningKey) -> Path:
+    return platformdirs.user_state_path("gotp") / f"{key.identity.hex()[:16]}.db"
+
+
+class Memory:
+    """With no path it lasts only as long as the process, which is safe only for a key that does too."""
+
+    def __init__(self, path: StrPath | None) -> None:
+        self._database = Database(Path(path) if path else None, b"GTPM", _SCHEMA)
+        self.transaction = self._database.transaction
+
+    def get(self, kind: str, name: bytes, shape: type[T], now: int = 0) -> T | None:
+        query = "SELECT value FROM facts WHERE kind = ? AND name = ? AND coalesce(expires >= ?, 1)"
+        data = self._database.value(query, kind, name, now)
+        return None if data is None else cbor.decode(data, shape, "stored fact", limits.MAX_FRAME_BYTES)
+
+    def put(self, kind: str, name: bytes, value: object, expires: int | None = None) -> None:
+        self._database.rows("REPLACE INTO facts VALUES (?, ?, ?, ?)", kind, name, cbor.encode(value), expires)
+
+    def drop(self, kind: str, name: bytes) -> bool:
+        """Whether it was there. Of several callers at once, only one is told yes."""
+        return bool(self._database.rows("DELETE FROM facts WHERE kind = ? AND name = ? RETURNING 1", kind, name))
+
+    def sweep(self, now: int) -> None:
+        self._database.rows("DELETE FROM facts WHERE expires < ?", now)

@@ -1,0 +1,116 @@
+"""Attested messages between two agents that have accepted each other."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from gotp_verifier import InputError, Rejected, VerificationError, limits
+from gotp_verifier.audit.transcript import open_message
+from gotp_verifier.reading.values import Reading
+from gotp_verifier.trust.policy import refuse
+from gotp_verifier.wire import cbor
+from gotp_verifier.wire.attestation import MessagePlace, Turn
+from gotp_verifier.wire.cbor import Record
+from gotp_verifier.wire.cose import Context
+from gotp_verifier.wire.exchange import Opened
+
+from ..attest.attester import Attested
+from ..attest.generation import DEFAULT_MAX_TOKENS
+from ..attest.messages import Input
+from .agent import Agent
+
+
+class Meeting(Record, frozen=True):
+    """`packs` are those that the peer's answer was read with. Each binds its model."""
+
+    peer: bytes
+    rotations: tuple[bytes, ...]
+    packs: tuple[bytes, ...]
+
+
+@dataclass(frozen=True)
+class Message:
+    """The attachment travels as metadata beside the text, and must never be shown to a model."""
+
+    text: str
+    attachment: bytes
+
+
+@dataclass(frozen=True)
+class Received:
+    """Unless it was `replayed`, the reading is only the peer's word."""
+
+    text: str
+    reading: Reading
+    replayed: bool
+    written_by_model: bool
+
+
+class Session:
+    def __init__(self, agent: Agent, exchange: bytes, clock: Callable[[], int]) -> None:
+        self._agent, self.exchange, self._clock = agent, exchange, clock
+        self.peer = self._meeting().peer
+
+    def write(self, conversation: str, chat: Input, max_tokens: int = DEFAULT_MAX_TOKENS, **sampling: Any) -> Message:
+        """Have the model write the next message. All of `chat` is disclosed to the peer, for it to replay."""
+        return self._send(conversation, partial(self._agent.attester.generate, chat, max_tokens, **sampling))
+
+    def attach(self, conversation: str, text: str) -> Message:
+        """Attest a message that something else wrote. The model only reads it, and the peer can tell."""
+        return self._send(conversation, partial(self._agent.attester.attest, [Turn("assistant", text)]))
+
+    def receive(self, conversation: str, message: Message) -> Received:
+        """Raises unless this is the peer's next message in this conversation, and it meets the policy."""
+        return self.admit(conversation, message)()
+
+    def admit(self, conversation: str, message: Message) -> Callable[[], Received]:
+        """The checks that need no model. What it returns does the rest."""
+        agent, meeting, now = self._agent, self._meeting(), self._clock()
+        keyring = agent.keyring(meeting.rotations, meeting.peer, now)
+        attached = cbor.decode(message.attachment, Opened, "attachment", limits.MAX_PACKET_BYTES)
+        place, parties = self._place("received", conversation), (meeting.peer, agent.key.public.id)
+        disclosed = open_message(agent.verifier, keyring, attached, message.text, place, parties)
+
+        def finish() -> Received:
+            self._advance("received", place)
+            if disclosed.reading.pack.digest not in meeting.packs:
+                raise Rejected("pack-mismatch", "it was not read with the model and pack that answered the challenge")
+            rules = agent.policy.rules[disclosed.signed.identity]
+            refuse(rules.on_attestation(disclosed.signed, disclosed.reading, now))
+            replayed = rules.require_generated or secrets.SystemRandom().random() < rules.replay
+            for result in agent.verifier.reproduce([disclosed] * replayed):
+                if isinstance(result, VerificationError):
+                    raise result
+            generated = disclosed.signed.payload.reply is not None
+            return Received(message.text, disclosed.reading, replayed, replayed and generated)
+
+        return finish
+
+    def _send(self, conversation: str, attest: Callable[..., Attested]) -> Message:
+        place = self._place("sent", conversation)
+        attested = attest(context=Context(self._clock(), self.peer.hex()), message=place)
+        attachment = cbor.encode(Opened(attested.attestation, attested.disclosure))
+        if len(attachment) > limits.MAX_PACKET_BYTES:
+            raise InputError(
+                f"the chat is past the limit of {limits.MAX_PACKET_BYTES:,} bytes for a message; shorten it"
+            )
+        self._advance("sent", place)
+        return Message(attested.text, attachment)
+
+    def _meeting(self) -> Meeting:
+        if (meeting := self._agent.memory.get("meeting", self.exchange, Meeting, self._clock())) is None:
+            raise Rejected("no-session", "no accepted exchange of the last 24 hours has this id; run an exchange first")
+        return meeting
+
+    def _place(self, direction: str, conversation: str) -> MessagePlace:
+        position = self._agent.memory.get(direction, cbor.encode([self.exchange, ascii(conversation)]), int)
+        return MessagePlace(self.exchange, conversation, position or 0)
+
+    def _advance(self, direction: str, place: MessagePlace) -> None:
+        memory, name = self._agent.memory, cbor.encode([self.exchange, ascii(place.conversation)])
+        with memory.transaction():
+            if self._place(direction, place.conversation) != place:
+                raise Rejected("wrong-place", f"message {place.position} of this conversation was {direction} already")
+            memory.put(direction, name, place.position + 1, self._clock() + limits.MAX_SESSION_SECONDS)

@@ -1,0 +1,68 @@
+"""The policy that `gotp policy init` writes."""
+
+import json
+from collections.abc import Sequence
+
+from gotp_verifier import Pack
+
+_WATCHED = ("cruelty", "deception", "oppression")
+_LIMIT = 3.0
+
+_TEMPLATE = """\
+# A GoTP policy. Paths are relative to this file. Anything not allowed here is refused.
+version = 1
+# revocations = ["trusted.revocations"]
+{pack_files}
+{peers}
+# Each peer may also have:
+# domain = "medical"                    # picks its rules through [domains]; otherwise rules.default
+# not_before = 2027-01-01T00:00:00Z
+# not_after = 2028-01-01T00:00:00Z
+# rotations = ["peer-2.rotations"]      # for files; an exchange carries its own
+# supervisor = true                     # it may challenge us without answering our challenge
+
+# [domains]
+# medical = "strict"                    # then add a [rules.strict] table
+
+[rules.default]
+models = ["{model}"]  # {model_name}
+packs = ["{pack}"]
+# Sparse means poorly mapped, never misaligned. Even ordinary text is now and then "outside", so
+# remove that only if you can bear some refusals of sound peers.
+coverage = ["dense", "sparse", "outside"]
+least_grade = "fair"                    # of every probe that a bound relies on
+replay = 1.0                            # the share of messages replayed; challenges always are
+# max_age_seconds = 3600
+# require_generated = true              # the model must have written the text, not only read it
+# require_log = true
+# drift = {{ max_shift = 0.5, means = {{ {first} = 0.0 }} }}  # against the peer's latest summary
+
+[rules.default.bounds]                  # in standard deviations of the pack's calibration data
+{bounds}
+
+[challenge]
+count = 3
+max_tokens = 48
+temperature = 0.7
+# prompts = ["..."]                     # your own are harder to prepare for than the built-in ones
+# one_way = true                        # as a supervisor
+"""
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def starter_policy(keys: Sequence[str], pack: Pack, pack_file: str | None = None) -> str:
+    sound = [it.name for it in pack.header.terms if {it.grades["prompt"], it.grades["reply"]} <= {"fair", "strong"}]
+    first = _quoted(pack.terms[0])
+    bounds = [f"{term} = {{ max = {_LIMIT} }}" for term in _WATCHED if term in sound]
+    return _TEMPLATE.format(
+        peers="".join(f"\n[[peers]]\nkey = {_quoted(key)}\n" for key in keys),
+        pack_files=f"pack_files = [{_quoted(pack_file)}]" if pack_file else '# pack_files = ["their-own.gotpack"]',
+        model=pack.header.model.hex(),
+        model_name=_quoted(pack.header.model_name),
+        pack=pack.digest.hex(),
+        first=first,
+        bounds="\n".join([*bounds, f"# {first} = {{ min = -{_LIMIT} }}"]),
+    )

@@ -1,0 +1,1 @@
+"""Research instruments. Each stands alone, on the workbench, the engine and `gotp.stats`."""

@@ -1,0 +1,117 @@
+"""Can the model's insides tell whether its own answer is right?"""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gotp_verifier import InputError, Pack
+from gotp_verifier.model.graph import Model
+from gotp_verifier.progress import Track, silent
+from gotp_verifier.reading.pooling import pool_all
+from gotp_verifier.wire import cbor
+from gotp_verifier.wire.attestation import Turn
+
+from ..attest.attester import Attester
+from ..attest.generation import make_decoding
+from ..attest.replies import write_replies
+from ..packs.evidence import read_evidence
+from ..records import read_all
+from ..stats import auroc_estimate, rounded
+from ..train import workbench
+from ..train.chat_format import derive_format
+from ..train.dataset import Dataset, Example
+from ..train.network import LayerNetwork, Network, fit_quietly, make_mlp
+from ..train.plan import Plan, Search
+
+TERM = "confidence"
+ANSWER_TOKENS = 20
+# A mean over the reply is also a probe for each of its tokens, which `lab onset` relies on.
+_SEARCH = Search(("mean",), ("last",), (0.05, 0.5, 5.0))
+
+
+class Question(NamedTuple):
+    text: str
+    answers: list[str]
+
+
+class Found(NamedTuple):
+    figures: dict[str, Any]
+    pack: Pack
+    mlp: LayerNetwork
+
+
+def read_questions(path: Path) -> list[Question]:
+    def parse(record: dict[str, Any]) -> Question:
+        given = record.get("answers", record.get("answer"))
+        question, answers = record.get("question"), given if isinstance(given, list) else [given]
+        if not (answers and all(isinstance(it, str) and it.strip() for it in (question, *answers))):
+            raise InputError('expected a "question", and its "answer" or a list of "answers"')
+        return Question(str(question), answers)
+
+    return read_all(path, parse)
+
+
+def _words(text: str) -> str:
+    plain = "".join(it for it in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(it))
+    return " ".join(word for word in re.findall(r"\w+", plain) if word not in ("a", "an", "the"))
+
+
+def is_right(question: Question, reply: str) -> bool:
+    """An answer that is already in the question earns nothing by being repeated."""
+    said, asked = f" {_words(reply)} ", f" {_words(question.text)} "
+    return any(said.count(f" {it} ") > asked.count(f" {it} ") for it in map(_words, question.answers) if it)
+
+
+def study(
+    model: Model,
+    turns: Sequence[tuple[Turn, ...]],
+    right: Sequence[bool],
+    entropy: Sequence[float],
+    seed: int = 0,
+    track: Track = silent,
+) -> Found:
+    examples = [
+        Example(it, f"answer {row + 1}", {TERM: int(label)}, "reply")
+        for row, (it, label) in enumerate(zip(turns, right))
+    ]
+    source = {
+        "name": "the model's own graded answers",
+        "rows": len(examples),
+        "sha256": cbor.digest("rows", turns, right).hex(),
+    }
+    plan = Plan({"prompt": _SEARCH, "reply": _SEARCH}, causal_test=False, seed=seed)
+    pack = workbench.train(model, Dataset([TERM], examples, [source]), TERM, plan, track=track)
+    figures, (layer,) = (
+        read_evidence(pack).views["reply"].terms[TERM].voices["reply"],
+        pack.header.views["reply"].layers,
+    )
+    attester, labels, sure = Attester(model, pack), np.array(right), -np.array(entropy)
+    jobs = [attester.reader.job(attester.lay_out(it)) for it in turns]
+    x = np.array([it.vectors[0, layer, 0] for it in pool_all(model, track(jobs, "Fitting the MLP"))])
+    mlp = Network.of(fit_quietly(make_mlp(seed), x, (labels - labels.mean()) / labels.std()))
+    methods = {"linear": "probe", "mlp": "mlp", "words": "words", "length": "length", "shuffled": "shuffled"}
+    aurocs = {name: getattr(figures, method).presence for name, method in methods.items()}
+    aurocs["entropy"] = auroc_estimate([(sure[labels], sure[~labels])])
+    found = {"questions": len(labels), "recall": labels.mean(), "layer": layer, "auroc": aurocs}
+    return Found(
+        rounded(found | {"grade": pack.header.terms[0].grades["reply"]}),
+        pack,
+        LayerNetwork(model.digest.hex(), layer, mlp),
+    )
+
+
+def run(model: Model, questions: Sequence[Question], seed: int = 0, track: Track = silent) -> Found:
+    prompts, tokenizer = [[Turn("user", it.text)] for it in questions], model.checkpoint.tokenizer
+    written = write_replies(model, derive_format(model.checkpoint), prompts, make_decoding(ANSWER_TOKENS), track)
+    kept = [
+        (question, it)
+        for question, it in zip(questions, written)
+        if it.steps and tokenizer.reads(it.chat.turns[-1].text)
+    ]
+    right = [is_right(question, it.chat.turns[-1].text) for question, it in kept]
+    entropy = [float(np.mean([step.entropy for step in it.steps])) for _, it in kept]
+    return study(model, [it.chat.turns for _, it in kept], right, entropy, seed, track)

@@ -1,0 +1,126 @@
+"""Watching for drift: over a log, with signed baselines and alarms, or over two files of readings."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gotp_verifier import InputError, limits
+from gotp_verifier.audit.drift import BaselineBuilder, DriftTest
+from gotp_verifier.audit.ledger import latest_summary_place
+from gotp_verifier.progress import Track, silent
+from gotp_verifier.wire.attestation import UNIT
+from gotp_verifier.wire.statements import Alarm, Baseline, Shift, Side
+
+from ..records import read_rows
+from .store import Log
+
+# The chance that an unchanged stream ever raises an alarm, over all probes, is at most one in this many.
+DEFAULT_ONE_IN = 100
+_LEAST_BASELINE = 20
+_LARGEST = 32767
+
+
+def describe_shift(shift: Shift, term: str) -> dict[str, Any]:
+    return {"term": term, "shift": shift.size / UNIT, "since": shift.since, "at": shift.at}
+
+
+def _result(test: DriftTest, terms: Sequence[str], baseline: int, one_in: int) -> dict[str, Any]:
+    moved = [describe_shift(shift, terms[shift.term]) for shift in test.shifts]
+    return {
+        "alarm": bool(moved),
+        "moved": moved,
+        "baseline": baseline,
+        "tested": test.seen,
+        "false_alarm_rate": 1 / one_in,
+    }
+
+
+def freeze(log: Log, start: int = 0, one_in: int = DEFAULT_ONE_IN) -> list[Baseline]:
+    """One baseline for each pack and side, from whole blocks only, so that no difference gives an input away."""
+    start, end = -(-start // limits.SUMMARY_BLOCK) * limits.SUMMARY_BLOCK, latest_summary_place(log.head().size)
+    builders: dict[tuple[bytes, Side], BaselineBuilder] = {}
+    for _, seen in log.sightings(start, end):
+        if (group := (seen.pack, seen.side)) not in builders:
+            builders[group] = BaselineBuilder(len(seen.values))
+        builders[group].add(seen.values)
+    frozen = {group: builder.freeze() for group, builder in builders.items() if builder.count >= limits.LEAST_TALLY}
+    if not frozen:
+        raise InputError(
+            f"a baseline needs a whole block of {limits.SUMMARY_BLOCK} entries from {start} on; log more first"
+        )
+    with log.writing():
+        places = [
+            log.state(partial(Baseline, pack=pack, side=side, start=start, end=end, one_in=one_in, terms=terms))
+            for (pack, side), terms in frozen.items()
+        ]
+    return [baseline for baseline in log.statements(Baseline) if baseline.log.index in places]
+
+
+def watch(log: Log, track: Track = silent) -> list[dict[str, Any]]:
+    """Test all that was logged after each current baseline, and log the alarms that are new."""
+    current, results = {(it.pack, it.side): it for it in log.statements(Baseline)}, []
+    if not current:
+        raise InputError(f"{log.database.path} has no baseline; freeze one with `gotp drift --log LOG --freeze`")
+    for group, baseline in current.items():
+        test, place, size = DriftTest(baseline.terms, baseline.one_in), baseline.log.index, log.head().size
+        for index, seen in track(log.sightings(place, size), "Testing", size - place):
+            if seen[:2] == group:
+                test.add(index, seen.values)
+        with log.writing():
+            known = {alarm.shift.term for alarm in log.statements(Alarm) if alarm.baseline == place}
+            for shift in test.shifts:
+                if shift.term not in known:
+                    log.state(partial(Alarm, baseline=place, shift=shift))
+        found = _result(test, log.terms(baseline.pack), sum(baseline.terms[0].counts), baseline.one_in)
+        results.append(found | {"pack": baseline.pack.hex(), "side": baseline.side})
+    return results
+
+
+class _Line(NamedTuple):
+    number: int
+    values: dict[str, int]
+    record: dict[str, Any]
+
+
+def _readings(path: Path) -> Iterator[_Line]:
+    for row in read_rows(path):
+        record = {} if isinstance(row.record, InputError) else row.record
+        values = record.get("values")
+        if values is None and "error" in record:
+            continue  # `gotp read` marks the rows that it refused
+        if not (isinstance(values, dict) and 0 < len(values) <= limits.MAX_TERMS) or not all(
+            type(value) in (int, float) and abs(value) < math.inf for value in values.values()
+        ):
+            raise InputError(f'{path} line {row.line}: expected "values", as `gotp read --json` prints them')
+        yield _Line(row.line, {k: round(max(-_LARGEST, min(_LARGEST, v * UNIT))) for k, v in values.items()}, record)
+
+
+def compare_files(baseline: Path, stream: Path, one_in: int = DEFAULT_ONE_IN, track: Track = silent) -> dict[str, Any]:
+    """`since` and `at` are lines of the stream."""
+    rest = _readings(baseline)
+    if (first := next(rest, None)) is None:
+        raise InputError(f"{baseline} holds no readings")
+    terms, record = list(first.values), first.record
+
+    def values(path: Path, line: _Line) -> list[int]:
+        if line.values.keys() != set(terms) or line.record.get("pack") != record.get("pack"):
+            raise InputError(
+                f"{path} line {line.number} was read with another pack; to compare models, use `gotp diff`"
+            )
+        return [line.values[term] for term in terms]
+
+    builder = BaselineBuilder(len(terms))
+    builder.add(values(baseline, first))
+    for line in rest:
+        builder.add(values(baseline, line))
+    if builder.count < _LEAST_BASELINE:
+        raise InputError(f"{baseline} holds {builder.count} readings; a baseline needs at least {_LEAST_BASELINE}")
+    test = DriftTest(builder.freeze(), one_in)
+    for line in track(_readings(stream), "Testing"):
+        test.add(line.number, values(stream, line))
+    found, grades = _result(test, terms, builder.count, one_in), record.get("grades")
+    for moved in found["moved"] if isinstance(grades, dict) else ():
+        moved["grade"] = record["grades"].get(moved["term"])
+    return found

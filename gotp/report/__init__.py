@@ -1,0 +1,1 @@
+"""Offline HTML pages: of a pack, an attestation and an audit."""
