@@ -1,0 +1,26 @@
+"""python -m tools.vectors FOLDER [--real]"""
+
+import json
+import sys
+from pathlib import Path
+
+from . import arithmetic, attestations, encoding, exchange, keys, log, models, policy
+from .kit import Kit
+
+folder = Path(sys.argv[1])
+kit = Kit(folder)
+levels = {
+    "encoding": encoding.cases,
+    "arithmetic": arithmetic.cases,
+    "forward": models.cases,
+    "attestation": attestations.cases,
+    "text": attestations.text_cases,
+    "keys": keys.cases,
+    "log": log.cases,
+    "exchange": exchange.cases,
+    "policy": policy.cases,
+    **({"real": attestations.real_cases} if "--real" in sys.argv else {}),
+}
+for level, cases in levels.items():
+    lines = [json.dumps(case, default=bytes.hex) for case in cases(kit)]
+    (folder / f"{level}.json").write_bytes(("[\n" + ",\n".join(lines) + "\n]\n").encode())
