@@ -1,0 +1,24 @@
+// Steps 1 to 7 of spec/verification.md. Steps 4 and 8 ask whom to trust, and are in keys.js.
+
+import { hex } from './bytes.js';
+import { checkSize, decode, encode } from './cbor.js';
+import { signedBy } from './ed25519.js';
+import * as shapes from './shapes.js';
+import { check } from './verdict.js';
+
+/** Steps 1 to 3. Nothing in the result can be believed yet. */
+export function parseEnvelope(data) {
+  check(data[0] === 0xd2, 'malformed', 'this is not a COSE_Sign1');
+  checkSize(data.subarray(1), 2 ** 20, 'the signed object');
+  const [rawHeader, , payload, signature] = decode(data.subarray(1), shapes.envelope, 'the envelope');
+  const header = decode(rawHeader, shapes.protectedHeader, 'the protected header');
+  return { signer: hex(header[4]), time: header[15][6], type: header[16], rawHeader, payload, signature };
+}
+
+/** Steps 5 to 7. */
+export function openPayload({ type, rawHeader, payload, signature }, key, kind) {
+  const message = encode(['Signature1', rawHeader, new Uint8Array(), payload]);
+  check(signedBy(key, message, signature), 'bad-signature', 'the signature is not that of the named key');
+  check(type === `application/gotp-${kind}-v1+cbor`, 'wrong-type', `expected the kind ${kind}`);
+  return decode(payload, shapes.payloads[kind], `the ${kind}`);
+}
