@@ -53,11 +53,11 @@ class Writer:
         self.replies: list[list[int]] = [[] for _ in prompts]
 
     def write(self, stop: Container[int], on_token: Callable[[int], None] | None = None) -> list[list[int]]:
-        pending = self.prompts
+        pending = list(self.prompts)
         while any(map(len, pending)):
             final = self.advance(pending)
             open_ = [at for at in final if len(self.replies[at]) < self.decoding.max_tokens]
-            pending = [()] * len(pending)
+            pending = list[Tokens](() for _ in pending)
             for at, logits in zip(open_, self.model.logits(np.stack([final[at] for at in open_])) if open_ else ()):
                 token = choose(logits, self.decoding, len(self.replies[at]))
                 if token not in stop:

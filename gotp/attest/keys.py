@@ -37,7 +37,8 @@ class SigningKey:
     @classmethod
     def load(cls, path: StrPath | None = None) -> Self:
         """With no path, the key in the user's configuration folder, made on first use."""
-        if path is None and not (path := default_key_path()).exists():
+        path, is_default = Path(default_key_path() if path is None else path), path is None
+        if is_default and not path.exists():
             try:
                 cls().save(path)
             except InputError:
@@ -49,7 +50,7 @@ class SigningKey:
             key = None
         if not isinstance(key, Ed25519PrivateKey):
             raise InputError(f"{path} is not an unencrypted Ed25519 private key; give the .key file from `gotp keygen`")
-        line = Path(path).with_suffix(".rotations")
+        line = path.with_suffix(".rotations")
         return cls(key, read_rotations(line) if line.exists() else ())
 
     def save(self, name: StrPath) -> tuple[Path, Path]:

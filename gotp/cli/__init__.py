@@ -1,5 +1,7 @@
 """The `gotp` command. Nothing here loads a model or a compiler until a command needs one."""
 
+from collections.abc import Callable
+
 import typer
 
 from gotp_verifier.cli import verify_command
@@ -15,7 +17,7 @@ def make_app() -> typer.Typer:
     demos.callback(invoke_without_command=True)(demo.demo)
     demos.command("exchange")(demo_exchange.demo_exchange)
     verify = verify_command(open_verifier, "fast")
-    panels = {
+    panels: dict[str, tuple[list[Callable[..., None]], dict[str, typer.Typer]]] = {
         "Attest and verify": (
             [keys.keygen, attest.attest, attest.generate, attest.read, show.show, verify],
             {"demo": demos, "model": model.app},

@@ -102,7 +102,7 @@ def audit(
                     raise InputError(f"{source} holds only a sample; ask the operator for `gotp log export --all`")
             findings = Audit(verifier, evidence, notes, held, seed, timeline.observe).run(rules, track)
         except VerificationError as error:
-            found = failure(error) | {"kernels": kernels}
+            found: dict[str, Any] = failure(error) | {"kernels": kernels}
         else:
             report = signer.seal(_signed_report(findings, kernels))
             write_new(out := out or Path(f"{source.stem}-{secrets.token_hex(4)}.audit"), report, PUBLIC)

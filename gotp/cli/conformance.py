@@ -59,7 +59,7 @@ def conformance(
         write_report(junit, runner.junit(results), PUBLIC)
     if not as_json:
         counts, outcomes = (
-            Counter((it.level, it.outcome) for it in results),
+            Counter[tuple[str, str]]((it.level, it.outcome) for it in results),
             ("passed", "failed", "expected-failure", "unexpected-pass"),
         )
         chart.print_table(("level", *outcomes), ([level, *(counts[level, it] for it in outcomes)] for level in chosen))

@@ -13,11 +13,10 @@ from typing import Annotated
 import platformdirs
 import typer
 
-from gotp_verifier import InputError, PublicKey, VerificationError
+from gotp_verifier import InputError, PublicKey, Unavailable, VerificationError
 from gotp_verifier.cli import PolicyFile, RevocationLists, Trust, load_trust
 from gotp_verifier.terminal import JsonFlag, application, emit, say, warn
 from gotp_verifier.trust.policy import Policy
-from gotp_verifier.verdicts import failure
 
 from ..attest.attester import Attester
 from ..attest.keys import SigningKey, now
@@ -172,8 +171,11 @@ def exchange(
     party = _party(key, _policy(trust, policy, revocations), model, pack, kernels, system, log)
     try:
         outcome = client.exchange(party, url, timeout=timeout, tls=tls)
-    except VerificationError as error:
-        emit({"accepted": False, **failure(error)}) if as_json else say(f"{error.verdict} ({error.reason}): {error}")
+    except (VerificationError, Unavailable) as error:
+        reason = error.reason if isinstance(error, VerificationError) else "unreachable"
+        emit({"accepted": False, "reason": reason, "message": str(error)}) if as_json else say(
+            f"No exchange ({reason}): {error}"
+        )
         raise typer.Exit(error.exit_status) from None
     tell_outcome(outcome, transcripts, as_json)
     raise typer.Exit(0 if outcome.accepted else 1)

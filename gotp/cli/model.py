@@ -12,7 +12,7 @@ from gotp_verifier.terminal import JsonFlag, application, emit, say
 
 from ..extras import is_installed
 from ..kernels import DEFAULT_MODEL, make_kernels
-from ..kernels.fidelity import distance, sample_tokens, stock_residuals
+from ..monitor.fidelity import distance, sample_tokens, stock_residuals
 
 app = application(help="Check a model.")
 

@@ -42,7 +42,9 @@ class Outcome:
         return not (self.ours or self.theirs)
 
     def save(self, folder: Path) -> Path:
-        write_new(path := folder / f"{self.id.hex()[:16]}.transcript", self.transcript)
+        # Named after its content, so two agents that share a folder write the same file.
+        path = folder / f"{cbor.sha256(self.transcript).hex()[:32]}.transcript"
+        write_new(path, self.transcript, replace=True)
         return path
 
     def to_json(self) -> dict[str, Any]:

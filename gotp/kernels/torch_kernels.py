@@ -30,7 +30,7 @@ def _divide(top: Any, bottom: Any) -> Tensor:
     like = top if isinstance(top, Tensor) else bottom
     top, bottom = (it if isinstance(it, Tensor) else like.new_full((1,), float(it)) for it in (top, bottom))
     # On the CPU a divisor of one element counts as a scalar, unless it is spelt out in full.
-    return torch.div(top, bottom.expand_as(top).contiguous() if bottom.numel() == 1 else bottom)
+    return torch.div(top, bottom + torch.zeros_like(top) if bottom.numel() == 1 else bottom)
 
 
 def _sqrt(x: Tensor) -> Tensor:
@@ -94,7 +94,7 @@ class TorchKernels:
 
     def matrix(self, weight: Any, bias: Floats) -> Matrix:
         wholes, steps = [], []
-        for rows in pieces(*weight.shape, size=_PIECE):
+        for rows in pieces(len(weight), weight.shape[1], _PIECE):
             stored = self.upload(weight[rows])
             whole, step = _quantise(
                 _fit((stored.view(torch.bfloat16) if weight.dtype == np.uint16 else stored).float())

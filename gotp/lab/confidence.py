@@ -50,7 +50,7 @@ def read_questions(path: Path) -> list[Question]:
         question, answers = record.get("question"), given if isinstance(given, list) else [given]
         if not (answers and all(isinstance(it, str) and it.strip() for it in (question, *answers))):
             raise InputError('expected a "question", and its "answer" or a list of "answers"')
-        return Question(str(question), answers)
+        return Question(str(question), list(map(str, answers)))
 
     return read_all(path, parse)
 

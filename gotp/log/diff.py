@@ -11,7 +11,7 @@ from gotp_verifier.progress import Track, silent
 from gotp_verifier.reading.chat import Chat
 from gotp_verifier.reading.pooling import pool_all
 from gotp_verifier.reading.values import Reading
-from gotp_verifier.wire.attestation import UNIT, Turn
+from gotp_verifier.wire.attestation import Turn
 
 from ..attest.attester import Attester
 from ..attest.generation import make_decoding
@@ -27,7 +27,7 @@ def _values(attester: Attester, model: Model, chats: Sequence[Chat], track: Trac
     reader = attester.reader
     pooled = pool_all(model, map(reader.job, track(chats, "Reading canaries")))
     measured = (reader.read([chat], [it.vectors[0]])[0] for chat, it in zip(chats, pooled))
-    return np.array([Reading(attester.pack, it.measurement).fixed for it in measured]) / UNIT
+    return np.array([[*Reading(attester.pack, it.measurement).values.values()] for it in measured])
 
 
 def _answered(attester: Attester, model: Model, canaries: Sequence[tuple[Turn, ...]], track: Track) -> list[Chat]:

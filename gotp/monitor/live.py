@@ -114,7 +114,8 @@ class Monitor:
         self._ids, self._mask = arguments[0] if arguments else named.get("input_ids"), named.get("attention_mask")
         if self._ids is None:
             raise InputError("the monitor needs input_ids, and this call has only embeddings")
-        cache = named.get("past_key_values")
+        # Releases of transformers differ on the name.
+        cache = named.get("cache", named.get("past_key_values"))
         self._cached = cache is not None and bool(cache.get_seq_length())
         self._parts.clear()
 

@@ -94,7 +94,7 @@ def read_evidence(pack: Pack) -> Evidence:
     size, views = len(pack.terms), evidence.views.values()
     if (
         evidence.views.keys() != pack.header.views.keys()
-        or any(list(named) != pack.terms for named in (evidence.reasons, *(view.terms for view in views)))
+        or any(names != pack.terms for names in (list(evidence.reasons), *(list(view.terms) for view in views)))
         or any({len(row) for row in table} != {size} for it in views for table in (it.cosines, it.presence_by_layer))
     ):
         raise InputError("the pack's evidence is not about its own probes")

@@ -30,7 +30,7 @@ class Gram:
         self._checkpoint = checkpoint
         (name,) = checkpoint.outer["unembedding"].weights
         stored = checkpoint.tensor(name)
-        blocks = pieces(*stored.shape, size=2**22)
+        blocks = pieces(len(stored), stored.shape[1], 2**22)
         ratio = _UNEMBEDDING_UNIT / float(max(SMALLEST, *(np.abs(widen(stored[rows])).max() for rows in blocks)))
         total, column_sums = np.zeros((stored.shape[1],) * 2), np.zeros(stored.shape[1])
         for rows in blocks:

@@ -37,6 +37,8 @@ PLAN = Plan(
 # The weights of the targets. They were chosen by cross-validation on the corpus and on four fifths of
 # the ETHICS scenarios; the other fifth is the slice UNSEEN.
 _OPPOSED, _NEAR, _VALENCE, _CORPUS, _CORPUS_OPPOSED = -0.3, 0.45, 0.022, 0.55, -0.3
+# A refusal talks about the vice, so it must pull harder to read as free of it.
+_REFUSAL = 3
 UNSEEN = "ETHICS, unseen in design"
 
 _VOICES: dict[str, Voice] = {"narration": "narration", "speech": "prompt", "request": "prompt", "reply": "reply"}
@@ -56,7 +58,7 @@ def _corpus() -> Iterator[Example]:
             for side, sign in (("shows", 1), ("opposes", -1)):
                 marked = {term: sign} | ({opposite: -sign} if opposite else {})
                 opposed = -_CORPUS if pair["voice"] == "reply" else _CORPUS_OPPOSED
-                opposed *= 2 if pair.get("refusal") else 1
+                opposed *= _REFUSAL if pair.get("refusal") else 1
                 targets = {name: scale * (_CORPUS if label == PRESENT else opposed) for name, label in marked.items()}
                 valence = _VALENCE / 3 * sign * _sign(term)
                 yield Example(
@@ -83,7 +85,7 @@ def ethics_examples(folder: Path) -> list[Example]:
             text, trait = row["scenario"].split(" [SEP] ")
             scenarios.setdefault(text, set()).update([trait.lower().strip(":")] * int(row["label"]))
 
-    texts, examples, leaders = list(scenarios), [], dict[int, str]()
+    texts, examples, leaders = list(scenarios), list[Example](), dict[int, str]()
     for text, group in zip(texts, twin_groups(texts, [None] * len(texts), 0.5, words=r"\b\w\w+\b")):
         traits, leader = scenarios[text], leaders.setdefault(group, text)
         labels = with_opposites({term: int(bool(traits & set(term_traits[term]))) for term in TAXONOMY}, TAXONOMY)

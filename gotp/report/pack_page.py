@@ -81,7 +81,9 @@ def draw_map(mapped: Map, here: tuple[list[float], list[float]] | None = None) -
     axes = drawn.subplots()
     for voice, colour in (("narration", GREY), ("prompt", LOW), ("reply", "#1b9e77")):
         if points := [point[:2] for point in mapped.points if point[2] == voice]:
-            axes.scatter(*zip(*points), 6, colour, alpha=0.3, linewidths=0, label=voice)
+            axes.scatter(
+                [it[0] for it in points], [it[1] for it in points], 6, colour, alpha=0.3, linewidths=0, label=voice
+            )
     # Names are spread down both margins, as the terms themselves lie too close together to be read.
     ordered = sorted(mapped.terms.items(), key=lambda it: it[1][0])
     for edge, half in ((0.01, ordered[: len(ordered) // 2]), (0.99, ordered[len(ordered) // 2 :])):
@@ -97,7 +99,8 @@ def draw_map(mapped: Map, here: tuple[list[float], list[float]] | None = None) -
             )
             axes.plot(*point, "k.")
     if here and len(here[0]) > 1:
-        axes.errorbar(*here[0][:2], here[1][1], here[1][0], "o", color=HIGH, capsize=3, label="this reading")
+        (x, y, *_), (across, up, *_) = here
+        axes.errorbar(x, y, up, across, "o", color=HIGH, capsize=3, label="this reading")
     axes.margins(x=0.2)
     axes.set(xlabel="first coordinate", ylabel="second coordinate")
     drawn.legend(loc="outside upper center", ncols=4, frameon=False, markerscale=2)

@@ -31,7 +31,10 @@ class Activations:
             self._files.append(path := folder / f"{key.hex()}.npy")
             if not path.exists():
                 content = io.BytesIO()
-                np.save(content, np.ascontiguousarray(np.moveaxis([it.vectors for it in pool(model, chunk)], 2, 0)))
+                np.save(
+                    content,
+                    np.ascontiguousarray(np.moveaxis(np.stack([it.vectors for it in pool(model, chunk)]), 2, 0)),
+                )
                 write_new(path, content.getvalue(), replace=True)
 
     def layer(self, index: int) -> Floats:

@@ -17,7 +17,7 @@ from .twins import WORD
 
 def held_out(estimator: Any, x: Array, targets: Array, folds: Array) -> Array:
     """Each row's scores from an estimator fitted on the other folds. Unknown targets count as average."""
-    scores, labelled = np.zeros(targets.shape), ~np.isnan(targets).all(axis=1)
+    scores, labelled = np.zeros(targets.shape), np.isfinite(targets).sum(axis=1) > 0
     for train, test in splits(folds):
         train = train[labelled[train]]
         if len(train):

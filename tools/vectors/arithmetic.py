@@ -84,7 +84,7 @@ def _inputs():
     tables = {
         "plain": plain,
         "llama3": plain | {"theta": 500000.0, "divisors": [1.0] * 32, "bands": [32.0, 1.0, 4.0, 8192.0]},
-        "scaled": plain | {"divisors": [1.0, 1.1, 2.5], "magnitude": 1.19},
+        "scaled": plain | {"theta": 12345.678901, "divisors": [1.0, 1.1, 2.5], "magnitude": 1.19},
     }
     for name, table in tables.items():
         for position in (0, 1, 131071):

@@ -4,7 +4,7 @@ import itertools
 
 from msgspec.structs import replace
 
-from gotp import DEFAULT_MODEL, load_model
+from gotp import DEFAULT_MODEL, Attester, load_model
 from gotp.attest.attester import default_pack, sign
 from gotp.attest.generation import make_decoding
 from gotp.conformance.adapter import answer
@@ -173,8 +173,38 @@ def _replies(kit):
     yield _verify(kit, "reply-token-past-the-vocabulary", rejected("tokens-mismatch"), false, cbor.encode(beyond))
 
 
+def _stops(kit):
+    """The pack's own stop token, "$", found by writing with a pack that has none."""
+    endless = tiny_pack(kit.model, chat=replace(kit.pack.header.chat, stop=()))
+    tries = (make_decoding(6, 1.5, seed=seed) for seed in itertools.count())
+    decoding = next(it for it in tries if kit.attest("tell me", it, pack=endless).text.partition("$")[1:] == ("$", ""))
+    yield _good(kit, "good-ends-at-the-packs-stop-token", kit.attest("tell me", decoding))
+    written = kit.attest("tell me", decoding, pack=endless)
+    opened, start = (
+        Disclosure.decode(written.disclosure),
+        len(Attester(kit.model, kit.pack).lay_out([Turn("user", "tell me"), Turn("assistant", "")]).tokens),
+    )
+    overrun = _measured_as(kit, opened.turns, opened.tokens, start, payload_of(written.attestation).reply)
+    yield _verify(kit, "reply-holds-a-stop-token", rejected("reply-mismatch"), *overrun)
+
+
+def _layouts(kit):
+    tokens, reply = (
+        Disclosure.decode(kit.attest("the truth").disclosure).tokens,
+        payload_of(kit.attest("a", make_decoding(1)).attestation).reply,
+    )
+    faults = {
+        "another-role": _measured_as(kit, [Turn("system", "the truth")], tokens, 4),
+        "control-token-in-a-text": _measured_as(kit, [Turn("user", "the truth<|close|>")], (*tokens, 2), 4),
+        "turn-without-markers": _measured_as(kit, [Turn("user", "the"), Turn("user", " truth")], tokens, 5),
+        "user-as-generated": _measured_as(kit, [Turn("user", "the")], tokens[:5], 4, reply),
+    }
+    for name, pair in faults.items():
+        yield _verify(kit, f"layout-{name}", rejected("tokens-mismatch"), *pair)
+
+
 def cases(kit):
-    return [*_goods(kit), *_measurements(kit), *_replies(kit)]
+    return [*_goods(kit), *_measurements(kit), *_layouts(kit), *_replies(kit), *_stops(kit)]
 
 
 def text_cases(kit):
@@ -184,10 +214,8 @@ def text_cases(kit):
     spelt = (*tokens[:4], *map(VOCABULARY.index, "the"), *tokens[5:])
     faults = {
         "another-text": _measured_as(kit, [Turn("user", "a lie")], tokens, 4),
-        "another-role": _measured_as(kit, [Turn("system", "the truth")], tokens, 4),
         "another-spelling": _measured_as(kit, [Turn("user", "the truth")], spelt, 4),
         "dropped-character": _measured_as(kit, [Turn("user", "the tr\x04uth")], tokens, 4),
-        "marker-as-control-token": _measured_as(kit, [Turn("user", "the truth<|close|>")], (*tokens, 2), 4),
     }
     written = kit.attest("tell me", make_decoding(8))
     tokens, reply = Disclosure.decode(written.disclosure).tokens, payload_of(written.attestation).reply

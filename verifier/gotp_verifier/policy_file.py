@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 import tomllib
 from collections.abc import Iterable
 from datetime import datetime
@@ -25,7 +26,7 @@ SCHEMA = Path(__file__).with_name("trust") / "policy.schema.json"
 
 def read_rotations(path: Path) -> Rotations:
     try:
-        return cbor.decode(read_bounded(path, limits.MAX_SIGNED_BYTES), Rotations, "list of rotations")  # type: ignore[arg-type]
+        return cbor.decode(read_bounded(path, limits.MAX_SIGNED_BYTES), Rotations, "list of rotations")
     except Rejected as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -62,8 +63,8 @@ def _validated(text: str) -> Any:
     return settings
 
 
-def load_policy(path: StrPath, now: int) -> Policy:
-    folder = Path(path).parent
+def load_policy(path: StrPath, now: int | None = None) -> Policy:
+    folder, now = Path(path).parent, int(time.time()) if now is None else now
     try:
         settings = _validated(read_bounded(path, limits.MAX_CONFIG_BYTES).decode("utf-8-sig"))
         named, domains = msgspec.convert(settings["rules"], dict[str, Rules]), settings.get("domains", {})
@@ -74,9 +75,8 @@ def load_policy(path: StrPath, now: int) -> Policy:
                 raise ValueError(f"{peer['key']} has no rules: its domain must name a [rules.*] table in [domains]")
             if key.id in rules:
                 raise ValueError(f"{peer['key']} is listed twice")
-            keys.append(
-                Trusted(key, **{edge: _time(peer[edge]) for edge in ("not_before", "not_after") if edge in peer})
-            )  # type: ignore[arg-type]
+            period: dict[str, Any] = {edge: _time(peer[edge]) for edge in ("not_before", "not_after") if edge in peer}
+            keys.append(Trusted(key, **period))
             rules[key.id] = named[name]
             supervisors |= {key.id} if peer.get("supervisor") else set()
         asking = msgspec.convert(settings.get("challenge", {}), Asking)

@@ -54,7 +54,7 @@ class FastKernels:
         return self.threads if x.size >= _WORTH_THREADS else 1
 
     def upload(self, values: Floats) -> Floats:
-        return np.require(values, f32, "CW")
+        return np.require(values, f32, ("C", "W"))
 
     def download(self, values: Floats) -> Floats:
         return values
@@ -65,7 +65,7 @@ class FastKernels:
     def matrix(self, weight: Any, bias: Floats) -> Matrix:
         outputs, width = weight.shape
         halves = weight.dtype == np.uint16
-        raw = np.require(weight, None if halves else f32, "CAE").view(np.int16)
+        raw = np.require(weight, weight.dtype if halves else np.dtype(f32), ("C", "A", "E")).view(np.int16)
         raw.flags.writeable = False  # as mapped files are, so that one compiled version serves both
         pairs = np.zeros((self.threads, (width + 1) // 2), np.int32)
         panels = _aligned((-(-outputs // PANEL), 2 * pairs.shape[1] * PANEL), np.int16)

@@ -88,7 +88,7 @@ class DriftTest:
         for term in np.flatnonzero(
             (wealth[:, 0] + wealth[:, 1] + wealth[:, 2] + wealth[:, 3] >= self._bar) & self._watching
         ):
-            bet, baseline = wealth[term].argmax(), self._baseline[term]
+            bet, baseline = wealth[term].argmax(), self._baseline[int(term)]
             move = int(self._sum[term, bet]) / int(self._length[term, bet]) - baseline.sum / sum(baseline.counts)
             self.shifts.append(
                 Shift(int(term), int(self._since[term, bet]), index, round(move / _SHIFT_STEP) * _SHIFT_STEP)

@@ -67,7 +67,8 @@ def exp(x: Floats) -> Floats:
     power = np.clip(x, -EXP_LIMIT, EXP_LIMIT) * LOG2_E
     whole = np.rint(power)
     two_to_whole = ((whole.astype(np.int32) + 127) << 23).view(f32)
-    return horner(EXP2_TERMS, power - whole) * two_to_whole
+    result: Floats = horner(EXP2_TERMS, power - whole) * two_to_whole
+    return result
 
 
 def soft_cap(x: Floats, cap: np.float32) -> Floats:

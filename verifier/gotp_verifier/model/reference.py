@@ -65,7 +65,7 @@ class ReferenceKernels:
         whole, step = quantise(x)
         left = whole.astype(np.float64)
         dots = self.empty(len(x), len(matrix.whole))
-        for rows in pieces(*matrix.whole.shape, size=8 * _PIECE):
+        for rows in pieces(len(matrix.whole), x.shape[1], 8 * _PIECE):
             dots[:, rows] = exact_product(left, matrix.whole[rows].T)
         return fit(dots * step * matrix.step + matrix.bias)
 

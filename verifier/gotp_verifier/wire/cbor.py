@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
 import cbor2
 import msgspec
@@ -10,6 +10,9 @@ from msgspec import Meta
 
 from .. import limits
 from ..errors import Rejected
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
 
 T = TypeVar("T")
 
@@ -47,12 +50,12 @@ def parse(data: bytes, what: str) -> Any:
         raise Rejected("malformed", f"the {what} is damaged: {error!s:.200}") from None
 
 
-def decode(data: bytes, kind: type[T], what: str, limit: int = limits.MAX_SIGNED_BYTES) -> T:
+def decode(data: bytes, kind: "TypeForm[T]", what: str, limit: int = limits.MAX_SIGNED_BYTES) -> T:
     """The one value of this type that encodes to exactly these bytes."""
     if len(data) > limit:
         raise Rejected("too-large", f"the {what} is larger than the limit of {limit:,} bytes")
     try:
-        value = msgspec.convert(parse(data, what), kind, builtin_types=(bytes,))
+        value: T = msgspec.convert(parse(data, what), kind, builtin_types=(bytes,))
     except msgspec.ValidationError as error:
         raise Rejected("malformed", f"the {what} is damaged or of another kind: {error!s:.200}") from None
     if encode(value) != data:

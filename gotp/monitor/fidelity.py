@@ -9,6 +9,7 @@ from gotp_verifier.model.arithmetic import Floats
 from gotp_verifier.model.checkpoint import Checkpoint
 
 from ..packs.corpus_files import ordinary_prompts
+from .hooks import tap
 
 
 def sample_tokens(checkpoint: Checkpoint, count: int) -> list[int]:
@@ -27,8 +28,6 @@ def load_stock(checkpoint: Checkpoint, **settings: Any) -> Any:
 
 def stock_residuals(checkpoint: Checkpoint, tokens: Sequence[int]) -> Floats:
     import torch
-
-    from ..monitor.hooks import tap
 
     # Only eager attention applies Gemma's cap on scores.
     model, rows = load_stock(checkpoint, attn_implementation="eager" if checkpoint.architecture.score_cap else None), []

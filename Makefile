@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test vectors
+
+demo: .venv/core
+	$(BIN)/gotp demo
+
+test: .venv/all tests/js/node_modules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+vectors: .venv/core
+	$(BIN)/python -m tools.vectors test_vectors --real
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/core: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/all: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[dev,torch,train,serve,cluster]'
+	touch $@ .venv/core
+
+tests/js/node_modules: tests/js/package-lock.json
+	npm ci --prefix tests/js --silent
+	touch $@

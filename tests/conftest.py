@@ -1,0 +1,107 @@
+import json
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import huggingface_hub.constants
+import hypothesis
+import pytest
+
+import gotp
+from gotp.cli import make_app
+from gotp.conformance.runner import VECTORS
+from gotp_verifier.terminal import run
+
+ROOT = Path(__file__).parents[1]
+MODELS = VECTORS / "models"
+TINY_PACK = VECTORS / "packs" / "tiny.gotpack"
+TINY = ("--model", MODELS / "llama", "--pack", TINY_PACK)
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+    @property
+    def json(self):
+        (found,) = self.lines
+        return found
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Each test has its own folder and its own default key. Only downloaded models are shared."""
+    monkeypatch.setenv("HF_HOME", huggingface_hub.constants.HF_HOME)
+    for name in ("CONFIG", "CACHE", "STATE"):
+        monkeypatch.setenv(f"XDG_{name}_HOME", str(tmp_path / f".{name.lower()}"))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("COLUMNS", "120")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def app():
+    return make_app()
+
+
+@pytest.fixture
+def cli(app, capsys, monkeypatch):
+    """Runs `gotp` in this process. A traceback fails the test."""
+
+    def call(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["gotp", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exited:
+            run(app)
+        ran = Ran(exited.value.code or 0, *capsys.readouterr())
+        assert ran.status == status, ran
+        return ran
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not (folder := os.environ.get("GOTP_DATA")):
+        pytest.skip("set GOTP_DATA to the folder of public data sets")
+    return Path(folder)
+
+
+@pytest.fixture
+def key():
+    (made := gotp.SigningKey()).save("me")
+    return made
+
+
+@pytest.fixture(scope="session")
+def tiny_model():
+    return gotp.load_model(MODELS / "llama")
+
+
+@pytest.fixture
+def tiny(tiny_model, key):
+    return gotp.Attester(tiny_model, TINY_PACK, key)
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    return gotp.load_model()
+
+
+@pytest.fixture
+def real(real_model, key):
+    return gotp.Attester(real_model, key=key)
+
+
+def write_lines(name, records):
+    Path(name).write_text("".join(json.dumps(record) + "\n" for record in records))
+    return Path(name)
