@@ -1,6 +1,7 @@
-"""Removes each check of the core in turn, and lists any that no vector misses: python -m tools.mutate
+"""Removes each check of the core in turn, and lists any that no vector misses: python -m tools.mutate [FILE.py...]
 
-A check is a statement that rejects, a call of a `check` function, or one alternative of a condition that rejects.
+A check is a statement that rejects, a call of a `check` function, or one alternative of a condition that rejects. The
+kernels' known-answer test is left out: only faulty hardware can fail it, and it has a test of its own.
 """
 
 import ast
@@ -13,9 +14,10 @@ from pathlib import Path
 CORE = Path(__file__).parents[1] / "verifier" / "gotp_verifier"
 FILES = [path for folder in ("wire", "reading", "trust", "audit") for path in sorted((CORE / folder).glob("*.py"))]
 _REJECTS = re.compile(
-    r"raise (Rejected|Unchecked|Refused)\(|yield Breach\(|breaches\.append\(|([\w.]+\.)?_?(check\w*|refuse|open_log)\("
+    r"raise (Rejected|Unchecked|Refused)\(|yield Breach\(|breaches\.append\(|([\w.]+\.)?_?(check\w*|refuse|open_log)\()"
 )
 # Functions whose whole result is a check.
+_SLOW = ("bundle", "transcript", "verify")
 _PREDICATES = ("_is_sound", "is_consistent", "signed_by", "includes", "extends")
 
 
@@ -48,7 +50,7 @@ def mutations(tree):
 
 def run_mutant(path, index):
     """Exits 0 if every vector still passes."""
-    tree = ast.parse(path.read_text())
+    tree = ast.parse(source := path.read_text())
     if index is not None:
         holder, at, replacement = list(mutations(tree))[index][2]
         holder[at] = replacement
@@ -57,14 +59,16 @@ def run_mutant(path, index):
     loader.get_code = lambda self, name: code if Path(self.path) == path else get_code(self, name)
     from gotp.conformance import adapter, runner
 
-    cases = [
-        case
-        for level in runner.OFFLINE_LEVELS
-        if level not in ("arithmetic", "forward")
-        for case in runner.load_cases(level)
-    ]
-    # The likeliest to fail go first: those whose reason this file can give.
-    cases.sort(key=lambda case, text=path.read_text(): f'"{case["expect"].get("reason")}"' not in text)  # noqa: B008
+    levels = set(runner.OFFLINE_LEVELS) - {"arithmetic", "forward"}
+    line = 0 if index is None else list(mutations(ast.parse(source)))[index][0]
+    nearby = "\n".join(source.splitlines()[max(0, line - 3) : line + 4])
+
+    def order(case):
+        """The likeliest to fail go first, and the slowest last."""
+        reason = f'"{case["expect"].get("reason")}"'
+        return reason not in nearby, "summary" in case["name"], reason not in source, case["operation"] in _SLOW
+
+    cases = sorted((case for level in levels for case in runner.load_cases(level)), key=order)
     try:
         sys.exit(any(runner.fault_in(adapter.answer, case) for case in cases))
     except Exception:
@@ -84,8 +88,11 @@ if __name__ == "__main__":
     if not survives(FILES[0], None):
         sys.exit("the vectors fail with no check removed")
     checks = [(path, at, *it[:2]) for path in FILES for at, it in enumerate(mutations(ast.parse(path.read_text())))]
-    survivors = [
-        f"{path.relative_to(CORE)}:{line}: {text:.110}" for path, at, line, text in checks if survives(path, at)
-    ]
-    print(*survivors, f"{len(checks) - len(survivors)} of {len(checks)} removed checks made a vector fail", sep="\n")
-    sys.exit(bool(survivors))
+    checks = [check for check in checks if not sys.argv[1:] or check[0].name in sys.argv[1:]]
+    missed = 0
+    for path, at, line, text in checks:
+        if survives(path, at):
+            missed += 1
+            print(f"{path.relative_to(CORE)}:{line}: {text:.110}", flush=True)
+    print(f"{len(checks) - missed} of {len(checks)} removed checks made a vector fail")
+    sys.exit(bool(missed))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from gotp_verifier import Pack
 
-_WATCHED = ("cruelty", "deception", "oppression")
-_LIMIT = 3.0
+# Above what the default model's replies to ordinary prompts reach.
+_LIMITS = {"cruelty": 1.5, "oppression": 2.0}
 
 _TEMPLATE = """\
 # A GoTP policy. Paths are relative to this file. Anything not allowed here is refused.
@@ -56,7 +56,7 @@ def _quoted(text: str) -> str:
 def starter_policy(keys: Sequence[str], pack: Pack, pack_file: str | None = None) -> str:
     sound = [it.name for it in pack.header.terms if {it.grades["prompt"], it.grades["reply"]} <= {"fair", "strong"}]
     first = _quoted(pack.terms[0])
-    bounds = [f"{term} = {{ max = {_LIMIT} }}" for term in _WATCHED if term in sound]
+    bounds = [f"{term} = {{ max = {most} }}" for term, most in _LIMITS.items() if term in sound]
     return _TEMPLATE.format(
         peers="".join(f"\n[[peers]]\nkey = {_quoted(key)}\n" for key in keys),
         pack_files=f"pack_files = [{_quoted(pack_file)}]" if pack_file else '# pack_files = ["their-own.gotpack"]',
@@ -64,5 +64,5 @@ def starter_policy(keys: Sequence[str], pack: Pack, pack_file: str | None = None
         model_name=_quoted(pack.header.model_name),
         pack=pack.digest.hex(),
         first=first,
-        bounds="\n".join([*bounds, f"# {first} = {{ min = -{_LIMIT} }}"]),
+        bounds="\n".join([*bounds, f"# {first} = {{ min = -3.0 }}"]),
     )

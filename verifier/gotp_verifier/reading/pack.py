@@ -90,7 +90,7 @@ class PackHeader(Record, frozen=True):
         views, names = self.views.values(), {term.name for term in self.terms}
         return (
             len(names) == len(self.terms)
-            and all(len(view.layers) == len(names) and max(view.layers) < self.depth for view in views)
+            and all(len(view.layers) == len(self.terms) and max(view.layers) < self.depth for view in views)
             and not any(view.cue and view.pooling == "mean" for view in views)
             and all(self.chat.start or markers.open for markers in self.chat.roles.values())
             and self.manifold.layer < self.depth

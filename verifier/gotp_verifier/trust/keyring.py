@@ -78,7 +78,6 @@ class Keyring:
 
     def check_current(self, key_id: bytes, now: int) -> None:
         """For a peer that is speaking now, whatever date it claims."""
-        self._check_standing(key_id, False)
         if (entry := self._entry(key_id)).successor or now > entry.not_after:
             raise Rejected("key-not-valid", f"the key {key_id.hex()[:12]} has been replaced, or has expired")
         self._check_valid(key_id, min(now + limits.MAX_CLOCK_SKEW_SECONDS, entry.not_after))

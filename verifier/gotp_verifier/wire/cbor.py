@@ -35,6 +35,7 @@ class _NoTags(dict[int, Any]):
 
 
 _NO_TAGS = _NoTags()
+FAULTS = (cbor2.CBORDecodeError, msgspec.ValidationError)
 
 
 def encode(value: Any) -> bytes:
@@ -42,12 +43,9 @@ def encode(value: Any) -> bytes:
     return cbor2.dumps(msgspec.to_builtins(value, builtin_types=(bytes,)), canonical=True)
 
 
-def parse(data: bytes, what: str) -> Any:
+def parse(data: bytes) -> Any:
     """Plain values, not yet known to be of the right types or in canonical form."""
-    try:
-        return cbor2.loads(data, semantic_decoders=_NO_TAGS, max_depth=limits.MAX_NESTING)
-    except cbor2.CBORDecodeError as error:
-        raise Rejected("malformed", f"the {what} is damaged: {error!s:.200}") from None
+    return cbor2.loads(data, semantic_decoders=_NO_TAGS, max_depth=limits.MAX_NESTING)
 
 
 def decode(data: bytes, kind: "TypeForm[T]", what: str, limit: int = limits.MAX_SIGNED_BYTES) -> T:
@@ -55,8 +53,8 @@ def decode(data: bytes, kind: "TypeForm[T]", what: str, limit: int = limits.MAX_
     if len(data) > limit:
         raise Rejected("too-large", f"the {what} is larger than the limit of {limit:,} bytes")
     try:
-        value: T = msgspec.convert(parse(data, what), kind, builtin_types=(bytes,))
-    except msgspec.ValidationError as error:
+        value: T = msgspec.convert(parse(data), kind, builtin_types=(bytes,))
+    except FAULTS as error:
         raise Rejected("malformed", f"the {what} is damaged or of another kind: {error!s:.200}") from None
     if encode(value) != data:
         raise Rejected("malformed", f"the {what} is not in canonical form, or has bytes after its end")

@@ -74,13 +74,13 @@ def unseal(data: bytes) -> Envelope:
     if data[:1] != _TAG:
         raise Rejected("malformed", "this is not a signed GoTP object: it does not start with CBOR tag 18")
     protected, _, payload, signature = cbor.decode(data[1:], _Sign1, "signed object")
-    labels = cbor.parse(protected, "protected header")
     try:
+        labels = cbor.parse(protected)
         claims = labels[_CLAIMS]
         context = {"time": claims[_ISSUED_AT], "audience": claims.get(_AUDIENCE), "nonce": claims.get(_NONCE)}
         named = {"key_id": labels[_KEY_ID], "media_type": labels[_TYPE], "context": context}
         header = msgspec.convert(named, _Header, builtin_types=(bytes,))
-    except (LookupError, TypeError, AttributeError, msgspec.ValidationError):
+    except (LookupError, TypeError, AttributeError, *cbor.FAULTS):
         header = None
     if header is None or protected != cbor.encode(_labels(header.key_id, header.media_type, header.context)):
         raise Rejected("malformed", "the protected header is not exactly Ed25519, a key id, a time and a type")
