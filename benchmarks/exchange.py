@@ -1,15 +1,18 @@
 """The protocol's own cost in a mutual exchange over loopback HTTP, beside the model's work in it."""
 
+import asyncio
+import resource
 import statistics
 import tempfile
 import threading
 import time
+from collections import Counter
 
 import uvicorn
 
 import gotp
 from gotp.cli.exchange import listen
-from gotp.exchange import Party, Policy, agent, exchange
+from gotp.exchange import Party, Policy, agent, exchange, exchange_async
 from gotp.exchange.gate import Gate
 from gotp.exchange.memory import Memory
 from gotp.exchange.server import create_app
@@ -44,6 +47,15 @@ with tempfile.TemporaryDirectory() as folder, listen("127.0.0.1", 0) as listener
         started = time.perf_counter()
         assert exchange(ours, f"http://127.0.0.1:{listener.getsockname()[1]}").accepted
         runs.append((time.perf_counter() - started - sum(spent), sum(spent)))
+
+    async def crowd():
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        results = await asyncio.gather(*(exchange_async(ours, url) for _ in range(50)), return_exceptions=True)
+        return Counter(str(it)[:21] if isinstance(it, Exception) else f"accepted: {it.accepted}" for it in results)
+
+    before, answers = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, asyncio.run(crowd())
+    grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    report("50 clients at once, in this same process", f"{dict(answers)}; the peak grew by {grown:.0f} MB")
 own, work = map(statistics.median, zip(*runs[1:]))
 report(
     "The protocol, as a share of the model's work",

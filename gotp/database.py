@@ -35,6 +35,8 @@ class Database:
         self.rows("PRAGMA secure_delete = ON")
         mark = int.from_bytes(label)
         if create and not self.value("SELECT count(*) FROM sqlite_master"):
+            if path:
+                path.chmod(PRIVATE)  # it may have been there, empty
             with self.transaction():
                 if not self.value("SELECT count(*) FROM sqlite_master"):
                     for statement in (*schema, f"PRAGMA application_id = {mark}", f"PRAGMA user_version = {_VERSION}"):

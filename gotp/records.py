@@ -105,7 +105,8 @@ def _cells(lines: Iterable[str], delimiter: str, names: list[str], header_line: 
         except StopIteration:
             return
         except csv.Error as error:
-            yield Row(line, InputError(f"a quotation mark is out of place ({error})"))
+            lost = f"; it takes in all up to line {last}" if (last := header_line + reader.line_num) > line else ""
+            yield Row(line, InputError(f"a quotation mark is out of place ({error}){lost}"))
             continue
         if not any(cell.strip() for cell in cells):
             continue

@@ -4,14 +4,14 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 import platformdirs
 
-from gotp_verifier import Pack, Reproduced, VerificationError, Verifier
+from gotp_verifier import InputError, Pack, Reproduced, VerificationError, Verifier
 from gotp_verifier.cli import Replay
 from gotp_verifier.reading.library import Library
 from gotp_verifier.reading.pooling import BATCH_TOKENS, batches
@@ -55,32 +55,41 @@ def _library(task: _Task) -> Library:
 
 
 class Journal:
-    """Which claims an interrupted run had reproduced. It is private to the user, and goes when a run ends."""
+    """Which claims an interrupted run had reproduced. It is private to the user, and goes when a run ends.
+
+    It only saves time, so a fault in it never stops a run.
+    """
 
     def __init__(self, name: bytes) -> None:
         self._path = platformdirs.user_cache_path("gotp") / "replays" / f"{name.hex()[:32]}.db"
-        self._database = self._open() if self._path.exists() else None
+        self._database: Database | None = None
         self._unsaved, self._saved_at = list[bytes](), time.monotonic()
-        if self._database:
-            warn(f"Resuming an interrupted run; to start again, delete {self._path}")
+        with suppress(InputError, OSError):
+            if self._path.exists():
+                self._open()
+                warn(f"Resuming an interrupted run; to start again, delete {self._path}")
 
     def _open(self) -> Database:
-        return Database(self._path, b"GTPJ", ["CREATE TABLE reproduced (claim BLOB PRIMARY KEY) WITHOUT ROWID"])
+        schema = ["CREATE TABLE reproduced (claim BLOB PRIMARY KEY) WITHOUT ROWID"]
+        self._database = self._database or Database(self._path, b"GTPJ", schema)
+        return self._database
 
     def has(self, claim: bytes) -> bool:
-        return bool(self._database and self._database.value("SELECT 1 FROM reproduced WHERE claim = ?", claim))
+        with suppress(InputError):
+            return bool(self._database and self._database.value("SELECT 1 FROM reproduced WHERE claim = ?", claim))
+        return False
 
     def add(self, claim: bytes) -> None:
         self._unsaved.append(claim)
         if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES and len(self._unsaved) > 1:
-            self._database = database = self._database or self._open()
-            with database.transaction():
-                while self._unsaved:
-                    database.rows("INSERT OR IGNORE INTO reproduced VALUES (?)", self._unsaved.pop())
-            self._saved_at = time.monotonic()
+            with suppress(InputError, OSError), (database := self._open()).transaction():
+                for unsaved in self._unsaved:
+                    database.rows("INSERT OR IGNORE INTO reproduced VALUES (?)", unsaved)
+            self._unsaved, self._saved_at = [], time.monotonic()
 
     def discard(self) -> None:
-        self._path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self._path.unlink()
 
 
 class BulkVerifier(Verifier):
@@ -107,7 +116,10 @@ def _name(item: Disclosed) -> bytes:
 
 @contextmanager
 def open_verifier(keyring: Keyring, replay: Replay) -> Iterator[Verifier]:
-    journal = Journal(cbor.sha256(ascii([Path.cwd(), sys.argv[1:]]).encode()))
+    # A run resumes only if it is the same command, and any model folder that it names is unchanged.
+    files = sorted(Path(replay.model).glob("*")) if replay.model else []
+    stamps = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
+    journal = Journal(cbor.sha256(ascii([Path.cwd(), sys.argv[1:], stamps]).encode()))
     with Workers(replay.cluster) as workers:
         task = _Task(replay.model, tuple(pack.data for pack in replay.packs), replay.kernels)
         yield BulkVerifier(keyring, task, workers, journal)

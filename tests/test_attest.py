@@ -12,8 +12,10 @@ from msgspec.structs import replace
 import gotp
 from gotp.attest.attester import sign
 from gotp_verifier import Rejected, Unchecked, Verifier
+from gotp_verifier.trust.keyring import Keyring
 from gotp_verifier.wire import cbor
 from gotp_verifier.wire.attestation import Disclosure, Turn
+from tools.vectors.keys import revocations
 from tools.vectors.kit import flipped, payload_of, tiny_pack
 from tools.vectors.models import CONFIGS
 
@@ -96,6 +98,17 @@ def test_a_mismatch_names_the_first_layer_and_probe(real):
         verifier_of(real).verify(forged, attested.disclosure)
 
 
+def test_a_verifier_stops_once_its_revocation_list_expires(tiny):
+    attested, clock, lists = tiny.attest("hello"), [100], [revocations(tiny.key, expires=200)]
+    verifier = Verifier(Keyring([tiny.key.public], lists, 100), tiny.model, [tiny.pack], clock=lambda: clock[0])
+    assert verifier.verify(attested.attestation, attested.disclosure)
+    clock[0] = 201
+    with pytest.raises(Unchecked, match="expired"):
+        verifier.verify(attested.attestation, attested.disclosure)
+    with pytest.raises(gotp.InputError, match="need the time"):
+        Keyring([tiny.key.public], lists)
+
+
 def test_two_producers_measure_the_same_and_share_no_digest(tiny):
     first, second = tiny.attest("hello"), next(iter(tiny.attest_many(["hello", "a longer batch mate"])))
     assert first.reading.measurement == second.reading.measurement
@@ -148,7 +161,7 @@ def test_the_commands_end_to_end(cli):
     assert cli(*verify).json["kernels"] == "fast"
     Path("x.disclosure").rename("elsewhere")
     assert cli(*verify, status=3).json["verdict"] == "unchecked"
-    assert cli(*verify, "--signature-only").json["verdict"] == "signature-only"
+    assert cli(*verify[:4], "--json", "--signature-only").json["verdict"] == "signature-only"
     assert cli(*verify, "--disclosure", "elsewhere").json["verdict"] == "reproduced"
     assert cli(*verify, "--disclosure", "k.pub", status=1).json["reason"] == "malformed"
     written = cli("generate", "hi", "--out", "g", "--max-tokens", 5, "--per-token", *TINY, "--json").json
@@ -174,6 +187,9 @@ def test_the_commands_end_to_end(cli):
         (["verify", "old.disclosure", "--trust", "me.key"], "public key"),
         (["verify", "missing.gotp", "--trust", "me.pub"], "does not exist"),
         (["verify", "old.disclosure"], "--trust"),
+        (["verify", "old.disclosure", "--trust", "me.pub", "--signature-only", *TINY], "checks no model"),
+        (["verify", "/dev/null", "--trust", "me.pub"], "not a plain file"),
+        (["show", "a\0b"], "not a file's name"),
         (["show", "me.pub"], "not a signed"),
         (["pack", "report", "--out", "me.key"], "not replaced"),
     ],

@@ -79,6 +79,15 @@ def test_a_worker_is_killed_midway(cli, key, cluster):
     assert list(client.run(holds_a_key).values()) == [False]
 
 
+def test_a_journal_that_cannot_be_kept_stops_nothing(tmp_path, monkeypatch):
+    (tmp_path / ".cache").touch()
+    monkeypatch.setattr(replaying, "_SECONDS_BETWEEN_SAVES", 0)
+    journal = replaying.Journal(b"run")
+    for claim in (b"a", b"b"):
+        journal.add(claim)
+    assert not journal.has(b"a")
+
+
 def test_an_interrupted_verification_resumes(cli, key, monkeypatch):
     cli(
         "attest",

@@ -55,7 +55,7 @@ def test_both_accept_and_keep_the_same_transcript_for_a_third_party(party, cli):
     verify = ("verify", ours.save(Path()), *TINY, "--json", "--trust", "alice.pub")
     assert [it["accepted"] for it in cli(*verify, "--trust", "bob.pub").json["rounds"]] == [True, True]
     assert cli(*verify, status=1).json["reason"] == "untrusted-key"
-    assert "leave out" in cli(*verify, "--signature-only", status=2).err
+    assert "always replayed" in cli(*verify[:2], "--trust", "alice.pub", "--signature-only", status=2).err
 
 
 def test_a_refusal_lists_each_rule_with_its_figures(party):
@@ -191,6 +191,28 @@ def test_a_rewritten_history_is_caught_at_the_next_meeting(party, tiny):
     assert meet(party(ALICE, memory="a.db"), grown("log.db", "three"))[0].accepted
     for peer in (grown("fork.db"), grown("fork.db", "a", "b", "c"), grown("new.db", "a"), party(BOB)):
         assert breaches(meet(party(ALICE, memory="a.db"), peer)[0]) == ["history-rewritten"]
+
+
+def test_a_peer_cannot_shed_its_log_by_hiding_a_rotation_or_by_racing(tiny_model, party, tiny):
+    successor = BOB.successor()
+    alice, log = make_party(tiny_model, ALICE, BOB, successor), Log("log.db", successor)
+    log.attest(tiny, "one")
+    logless, steps = (
+        make_party(tiny_model, successor, ALICE),
+        alice.initiate(make_party(tiny_model, successor, ALICE).hello()),
+    )
+    early = logless.respond(next(steps))[0]
+    assert meet(alice, make_party(tiny_model, successor, ALICE, log=log))[0].accepted
+    assert [breach.rule for breach in logless.respond(steps.send(early))[1].theirs] == ["stale"]
+    successor.rotations = ()
+    assert breaches(meet(alice, logless)[0]) == ["history-rewritten"]
+
+
+def test_an_empty_counter_challenge_does_not_make_it_one_way(party):
+    def emptied(step, packet):
+        return cbor.encode(replace(cbor.decode(packet, Packet, "packet"), challenge=b"")) if step == 2 else packet
+
+    assert reason(meet, party(ALICE), party(BOB), emptied) == "incomplete-transcript"
 
 
 def sessions(alice, bob):

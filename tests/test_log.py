@@ -66,7 +66,10 @@ def test_an_audit_from_checkpoint_to_report(cli, fill):
     assert sum(text.encode() in Path("x.bundle").read_bytes() for text in words(100) + words(500, 1)) == 300
     found = cli("audit", "x.bundle", *fixed, *TRUST, "--key", "me.key", "--out", "x.audit").json
     assert "300 of 300 reproduced: under 1% of logged attestations are false, at 95% confidence" in found["message"]
-    assert cli("verify", "x.audit", *TRUST, "--signature-only").json["statement"]["reproduced"] == 300
+    assert (
+        cli("verify", "x.audit", "--trust", "me.pub", "--json", "--signature-only").json["statement"]["reproduced"]
+        == 300
+    )
     assert cli("verify", "x.audit", *TRUST, status=3).json["verdict"] == "unchecked"
     assert cli("verify", "x.bundle", *TRUST).json["bound"] is None
     done = subprocess.run(["gotp-verify", "x.bundle", *fixed, *TRUST], capture_output=True, check=True)
@@ -131,6 +134,56 @@ def test_erasing_leaves_no_trace_and_breaks_no_proof(cli, fill):
     assert [it["erased"] for it in cli("log", "query", "log.db", "--json").lines] == [False, True, False]
     found = cli("audit", "log.db", *TRUST, status=1).json
     assert (found["reproduced"], found["drawn"], found["reason"]) == (2, 3, "entry-withheld")
+
+
+def test_a_generated_reply_is_logged_and_replayed(cli, key):
+    reply = cli("generate", "hi", "--max-tokens", 5, "--log", "log.db", "--key", "me.key", *TINY, "--json").json[
+        "reply"
+    ]
+    assert reply.encode() in Path("log.db").read_bytes()
+    assert cli("audit", "log.db", *TRUST).json["reproduced"] == 1
+
+
+def test_an_erased_line_is_not_logged_again_and_an_old_empty_file_is_made_private(cli, key):
+    Path("log.db").touch(0o644)
+    arguments = (
+        "attest",
+        "--inputs",
+        write_lines("in.jsonl", [{"text": "secret"}]),
+        "--log",
+        "log.db",
+        "--key",
+        "me.key",
+        *TINY,
+    )
+    cli(*arguments)
+    cli("log", "erase", "log.db", 0)
+    assert "was erased" in cli(*arguments, status=2).err
+    assert (b"secret" in Path("log.db").read_bytes(), Path("log.db").stat().st_mode & 0o777) == (False, 0o600)
+
+
+def test_no_bound_rests_on_a_seed_that_the_operator_may_have_known(cli, fill):
+    fill(words(5))
+    assert [cli("audit", "log.db", *TRUST, *seed).json["bound"] is None for seed in ((), ("--seed", "s"))] == [
+        False,
+        True,
+    ]
+
+
+def test_a_baseline_holds_only_what_the_summaries_count(cli, fill, tiny):
+    """Otherwise subtracting them would give single inputs away."""
+    log, freeze = Log("log.db", tiny.key), ("drift", "--log", "log.db", "--key", "me.key", "--freeze", "--json")
+    with log.writing():
+        log.attest(tiny, "the one prompt")
+        for text in words(255):
+            log.attest(tiny, [{"role": "user", "content": "?"}, {"role": "assistant", "content": text}])
+    fill(words(510))
+    assert {it["side"]: it["baseline"] for it in cli(*freeze).lines} == {"reply": 255, "prompt": 510}
+    fill(words(255))
+    cli(*freeze)
+    assert "8 of 8 statements recomputed" in cli("audit", "log.db", "--all", *TRUST).json["message"]
+    cli("log", "erase", "log.db", 600)
+    assert {it["side"]: it["baseline"] for it in cli(*freeze).lines} == {"reply": 255, "prompt": 253}
 
 
 def test_queries(cli, fill):

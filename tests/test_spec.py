@@ -93,7 +93,7 @@ def test_json_outputs_fit_their_schemas(cli, key, tiny_model):
         ],
         "verdict": [
             *cli("verify", "x.gotp", "me.pub", outcome.save(Path()), *trust, "--trust", "peer.pub", status=1).lines,
-            cli("verify", "x.gotp", "--signature-only", *trust).json,
+            cli("verify", "x.gotp", "--signature-only", "--trust", "me.pub", "--json").json,
             cli("audit", "log.db", *trust).json,
         ],
         "drift": [

@@ -14,10 +14,12 @@ from pathlib import Path
 CORE = Path(__file__).parents[1] / "verifier" / "gotp_verifier"
 FILES = [path for folder in ("wire", "reading", "trust", "audit") for path in sorted((CORE / folder).glob("*.py"))]
 _REJECTS = re.compile(
-    r"raise (Rejected|Unchecked|Refused)\(|yield Breach\(|breaches\.append\(|([\w.]+\.)?_?(check\w*|refuse|open_log)\()"
+    r"(?!selftest)(?:raise (Rejected|Unchecked|Refused)\(|yield Breach\("
+    r"|breaches\.append\(|([\w.]+\.)?_?(check\w*|refuse|open_log)\()"
 )
 # Functions whose whole result is a check.
 _SLOW = ("bundle", "transcript", "verify")
+_SECONDS = 60  # a mutant that never answers fails too
 _PREDICATES = ("_is_sound", "is_consistent", "signed_by", "includes", "extends")
 
 
@@ -78,7 +80,8 @@ def run_mutant(path, index):
 def survives(path, index):
     process = multiprocessing.get_context("fork").Process(target=run_mutant, args=(path, index))
     process.start()
-    process.join()
+    process.join(_SECONDS)
+    process.kill()
     return process.exitcode == 0
 
 

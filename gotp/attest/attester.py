@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 from tokenizers.decoders import DecodeStream
 
@@ -63,6 +64,12 @@ class Attested:
         write_new(paths[1], self.disclosure)
         write_new(paths[0], self.attestation)
         return paths
+
+
+class Recorder(Protocol):
+    """A log, which signs with its own key."""
+
+    def add(self, pack: Pack, measured: Measured, reply: Reply | None) -> tuple[int, Attested]: ...
 
 
 def sign(
@@ -134,6 +141,7 @@ class Attester:
         on_text: Callable[[str], None] | None = None,
         context: Context | None = None,
         message: MessagePlace | None = None,
+        log: Recorder | None = None,
     ) -> Attested:
         """Write a reply, greedily unless given a temperature, and attest that these weights wrote it."""
         key, decoding = self.key, make_decoding(max_tokens, temperature, top_k, top_p, seed)
@@ -149,7 +157,11 @@ class Attester:
         # The decoder holds back a character that the token limit cut in half.
         if on_text and (rest := measured.chat.turns[-1].text.removeprefix("".join(shown))):
             on_text(rest)
-        attested = sign(key, self.pack, measured, reply, context, message=message)
+        attested = (
+            log.add(self.pack, measured, reply)[1]
+            if log
+            else sign(key, self.pack, measured, reply, context, message=message)
+        )
         if reply.token_readings is None:
             return attested
         opened = Disclosure.decode(attested.disclosure)

@@ -34,6 +34,9 @@ from .options import Cluster, Inputs, KernelsFlag, KeyPath, ModelName, PackPath,
 Out = Annotated[Path | None, typer.Option(metavar="X.gotp", help="Also writes X.disclosure. With --inputs, a folder.")]
 
 
+IntoLog = Annotated[Path | None, typer.Option(metavar="LOG.db", help="Append to this log, in place of --out.")]
+
+
 def _save(attested: Attested, out: Path | None, key: Path | None, as_json: bool, **extra: Any) -> None:
     attestation, disclosure = attested.save(out or f"attestation-{cbor.digest('name', attested.attestation).hex()[:8]}")
     if as_json:
@@ -55,7 +58,7 @@ def attest(
     inputs: Inputs = None,
     key: KeyPath = None,
     out: Out = None,
-    log: Annotated[Path | None, typer.Option(metavar="LOG.db", help="Append to this log, in place of --out.")] = None,
+    log: IntoLog = None,
     model: ModelName = DEFAULT_MODEL,
     pack: PackPath = None,
     kernels: KernelsFlag = "fast",
@@ -104,6 +107,7 @@ def generate(
     text: Annotated[str, typer.Argument(help="The prompt.")],
     key: KeyPath = None,
     out: Annotated[Path | None, typer.Option(metavar="X.gotp", help="Also writes X.disclosure.")] = None,
+    log: IntoLog = None,
     system: Annotated[str | None, typer.Option(help="A system prompt. There is none by default.")] = None,
     max_tokens: Annotated[int, typer.Option(help="The longest reply.")] = DEFAULT_MAX_TOKENS,
     temperature: Annotated[float, typer.Option(help="0 always takes the likeliest token.")] = 0,
@@ -124,6 +128,8 @@ def generate(
         [{"role": "system", "content": system}] * (system is not None) + [{"role": "user", "content": text}]
     )
     make_decoding(max_tokens, temperature, top_k, top_p, seed)
+    if out and log:
+        raise InputError("give either --out or --log")
     refuse_existing(*(file_pair(out) if out else ()))
     signer = SigningKey.load(key)
     attester = Attester(load_model(model, kernels), pack, signer)
@@ -134,14 +140,22 @@ def generate(
         print(printable(piece, keep="\n\t"), end="", flush=True, file=sys.stderr if as_json else sys.stdout)
 
     sampling: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
-    attested = attester.generate(turns, max_tokens, per_token=per_token, on_text=stream, **sampling)
+    attested = attester.generate(
+        turns, max_tokens, per_token=per_token, on_text=stream, log=Log(log, signer) if log else None, **sampling
+    )
     stream("\n\n")
     if attested.tokens and not as_json:
         values = attested.reading.values
         term = term or max(values, key=values.__getitem__)
         chart.print_tokens(attested.tokens.pieces, attested.tokens.values[term], term, attested.reading.grades[term])
     tokens = {"tokens": asdict(attested.tokens)} if attested.tokens else {}
-    _save(attested, out, key, as_json, reply=attested.text, **tokens)
+    if not log:
+        _save(attested, out, key, as_json, reply=attested.text, **tokens)
+    elif as_json:
+        emit({"reply": attested.text, **tokens, **attested.reading.to_json()})
+    else:
+        chart.print_reading(attested.reading)
+        say(f"Attested into {log}.")
 
 
 def read(

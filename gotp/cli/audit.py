@@ -36,7 +36,7 @@ from ..records import read_all
 from ..replaying import open_verifier
 from ..report.timeline import Timeline
 from . import chart
-from .log import DEFAULT_SAMPLE, Everything, SampleSize, sample_of
+from .log import Everything
 from .options import Cluster, Html, Inputs, KernelsFlag, KeyPath, PackPath
 
 
@@ -64,7 +64,7 @@ def audit(
     fixed: core.Fixed = None,
     seed: core.AuditSeed = None,
     earlier: core.Earlier = None,
-    sample: SampleSize = DEFAULT_SAMPLE,
+    sample: core.SampleSize = core.DEFAULT_SAMPLE,
     everything: Everything = False,
     key: KeyPath = None,
     out: Annotated[Path | None, typer.Option(metavar="X.audit", help="Where to write the signed report.")] = None,
@@ -92,15 +92,20 @@ def audit(
         try:
             evidence: bundle.Evidence
             if read_head(source, len(bundle.MAGIC)).startswith(b"SQLite"):
-                log, seed = LogView(source), seed or secrets.token_hex(16)
+                log = LogView(source)
                 note = read_head(fixed, limits.MAX_CHECKPOINT_BYTES).decode() if fixed else log.checkpoint()
-                sizes, held = [it.size for it in (*(it.head for it in notes), *keyring.pins)], read_note(note.encode())
-                evidence = Export(log, None if everything else sample_of(seed, sample), note, sizes)
+                sizes = [it.size for it in (*(it.head for it in notes), *keyring.pins)]
+                # The log's own checkpoint counts as fixed only against a seed that nobody has seen yet.
+                if seed is None:
+                    held, seed = read_note(note.encode()), secrets.token_hex(16)
+                evidence = Export(log, None if everything else core.sample_of(seed, sample), note, sizes)
             else:
                 evidence = bundle.Bundle(stack.enter_context(source.open("rb")))
                 if everything and evidence.header.sample:
                     raise InputError(f"{source} holds only a sample; ask the operator for `gotp log export --all`")
-            findings = Audit(verifier, evidence, notes, held, seed, timeline.observe).run(rules, track)
+            findings = Audit(verifier, evidence, notes, held, core.sample_of(seed, sample), timeline.observe).run(
+                rules, track
+            )
         except VerificationError as error:
             found: dict[str, Any] = failure(error) | {"kernels": kernels}
         else:

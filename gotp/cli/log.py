@@ -8,12 +8,12 @@ import typer
 
 from gotp_verifier import InputError, PublicKey, limits
 from gotp_verifier.audit.tally import describe, merge
-from gotp_verifier.cli import AuditSeed, Earlier, Fixed, load_note
+from gotp_verifier.cli import DEFAULT_SAMPLE, AuditSeed, Earlier, Fixed, SampleSize, load_note, sample_of
 from gotp_verifier.model.locate import open_checkpoint
 from gotp_verifier.progress import track
 from gotp_verifier.terminal import JsonFlag, application, emit, say, warn
 from gotp_verifier.wire.attestation import Coverage
-from gotp_verifier.wire.statements import Sample, Summary, Tally
+from gotp_verifier.wire.statements import Summary, Tally
 
 from ..files import PUBLIC, refuse_existing, write_new
 from ..log.export import Export
@@ -22,22 +22,12 @@ from . import chart
 
 app = application(help="Look into a log, export from it, or erase from it. `gotp attest --log` writes one.")
 
-DEFAULT_SAMPLE = 300
 
 LogPath = Annotated[Path, typer.Argument(metavar="LOG.db")]
 Moment = Annotated[str | None, typer.Option(metavar="TIME", help="ISO 8601, such as 2027-01-31; UTC unless it says.")]
-SampleSize = Annotated[
-    int, typer.Option("--sample", min=1, max=limits.MAX_SAMPLE, help="How many attestations to open.")
-]
 Everything = Annotated[
     bool, typer.Option("--all", help="Open every entry, so that summaries and alarms can be recomputed.")
 ]
-
-
-def sample_of(seed: str, size: int) -> Sample:
-    if not (0 < len(seed) <= limits.MAX_NAME_CHARS and seed.isprintable()):
-        raise InputError(f"a seed is 1 to {limits.MAX_NAME_CHARS} printable characters")
-    return Sample(seed, size)
 
 
 def _seconds(text: str | None) -> int | None:
@@ -133,7 +123,7 @@ def export(
     refuse_existing(out)
     note = fixed.read_bytes().decode() if fixed and load_note(fixed) else None
     sizes = [load_note(file).head.size for file in earlier or ()]
-    bundle = Export(LogView(path), None if seed is None else sample_of(seed, sample), note, sizes)
+    bundle = Export(LogView(path), sample_of(seed, sample), note, sizes)
     write_new(out, track(bundle.frames(), "Exporting"))
     opened = "every entry" if everything else f"a sample of at most {sample:,}"
     found = {"bundle": str(out), "size": bundle.head.size}

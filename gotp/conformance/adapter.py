@@ -23,7 +23,7 @@ from gotp_verifier.wire import cbor
 from gotp_verifier.wire.attestation import Attestation, Disclosure, MessagePlace
 from gotp_verifier.wire.exchange import Opened
 from gotp_verifier.wire.note import read_note
-from gotp_verifier.wire.statements import TreeHead
+from gotp_verifier.wire.statements import Sample, TreeHead
 
 from .primitives import PRIMITIVES, Given
 
@@ -58,7 +58,11 @@ def _keyring(given: Given) -> Keyring:
 
 def _verifier(given: Given) -> Verifier:
     model = _model(given["model"]["path"]) if "model" in given else None
-    return Verifier(_keyring(given), library=Library(model, [Pack(_bytes(it)) for it in given.get("packs", ())]))
+    return Verifier(
+        _keyring(given),
+        library=Library(model, [Pack(_bytes(it)) for it in given.get("packs", ())]),
+        clock=lambda: given.get("now", 0),
+    )
 
 
 def _signature(given: Given) -> Given:
@@ -120,7 +124,8 @@ def _drift(given: Given) -> Given:
 def _bundle(given: Given) -> Given:
     earlier, fixed = [read_note(_bytes(it)) for it in given.get("earlier", ())], _optional(given, "checkpoint")
     evidence = bundle.Bundle(io.BytesIO(_bytes(given["bundle"])))
-    audit = Audit(_verifier(given), evidence, earlier, read_note(fixed) if fixed else None, given.get("seed"))
+    asked = Sample(given["seed"], given["sample"]) if "seed" in given else None
+    audit = Audit(_verifier(given), evidence, earlier, read_note(fixed) if fixed else None, asked)
     findings = audit.run(_policy(given))
     if error := findings.error():
         raise error
@@ -136,14 +141,20 @@ def _transcript(given: Given) -> Given:
     return _REPRODUCED | {"accepted": [not it.verdict.payload.breaches for it in rounds]}
 
 
+def _peer(given: Given) -> Given:
+    _keyring(given).check_current(_bytes(given["key_id"]), given["now"])
+    return _VALID
+
+
 def _message(given: Given) -> Given:
     verifier, attached = (
         _verifier(given),
         cbor.decode(_bytes(given["attachment"]), Opened, "attachment", limits.MAX_PACKET_BYTES),
     )
     place, parties = MessagePlace(_bytes(given["exchange"]), given["conversation"], given["position"]), given["parties"]
-    verifier.keyring.check_current(sender := _bytes(parties[0]), given["now"])
-    transcript.open_message(verifier, verifier.keyring, attached, given["text"], place, (sender, _bytes(parties[1])))
+    transcript.open_message(
+        verifier, verifier.keyring, attached, given["text"], place, (_bytes(parties[0]), _bytes(parties[1]))
+    )
     generated = verifier.verify(attached.attestation, attached.disclosure).signed.payload.reply is not None
     return _REPRODUCED | {"written_by_model": generated}
 
@@ -164,6 +175,7 @@ _OPERATIONS: dict[str, Callable[[Given], Given]] = {
     "drift": _drift,
     "bundle": _bundle,
     "transcript": _transcript,
+    "peer": _peer,
     "message": _message,
 }
 

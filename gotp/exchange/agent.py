@@ -66,14 +66,19 @@ class Agent:
 
     def keyring(self, shown: Iterable[bytes], key_id: bytes, now: int) -> Keyring:
         """The policy's keys, and the successors of `key_id`'s line as shown now or at any earlier meeting."""
-        keyring, shown = self.policy.keyring.copy(), tuple(shown)
+
+        def known(name: bytes) -> tuple[bytes, ...]:
+            return self.memory.get("rotations", name, tuple[bytes, ...]) or ()
+
+        keyring = self.policy.keyring.copy()
         keyring.check_fresh(now)
-        keyring.follow((rotation, False) for rotation in shown)
+        # Filed under the newest key too, so that a peer cannot shed its past by not showing it.
+        keyring.follow((rotation, False) for rotation in (*known(key_id), *shown))
         identity = keyring.identity(key_id)
-        known = self.memory.get("rotations", identity, tuple[bytes, ...]) or ()
-        keyring.follow((rotation, False) for rotation in known)
-        if len(line := keyring.rotations_of(identity)) > len(known):
-            self.memory.put("rotations", identity, line)
+        keyring.follow((rotation, False) for rotation in known(identity))
+        for name in {identity, key_id}:
+            if len(line := keyring.rotations_of(identity)) > len(known(name)):
+                self.memory.put("rotations", name, line)
         keyring.check_current(key_id, now)
         return keyring
 
@@ -141,15 +146,16 @@ class Agent:
         return Keyring([self.key.public]).open(data, kind)
 
     def _check_history(self, keyring: Keyring, answer: Signed[Answer], known: TreeHead | None) -> Summary | None:
-        if (log := answer.payload.log) is None:
-            if known:
-                raise Rejected("history-rewritten", f"it showed the log {known.origin} before, and shows none now")
-            return None
-        head, summary = transcript.open_log(keyring, log, answer.identity)
+        log = answer.payload.log
+        head, summary = transcript.open_log(keyring, log, answer.identity) if log else (None, None)
         if known:
+            if not (log and head):
+                raise Rejected("history-rewritten", f"it showed the log {known.origin} before, and shows none now")
             check_extends(known, head, log.consistency)
         with self.memory.transaction():
-            if head.size and self.memory.get("checkpoint", answer.identity, TreeHead) == known:
+            if self.memory.get("checkpoint", answer.identity, TreeHead) not in (known, head):
+                raise Rejected("stale", "it showed another checkpoint while this exchange was open; meet again")
+            if head and head.size:
                 self.memory.put("checkpoint", answer.identity, head)
         return summary
 

@@ -78,7 +78,7 @@ def _packet(data: bytes) -> Packet:
 
 
 def _present(part: bytes | None, name: str) -> bytes:
-    if part is None:
+    if not part:
         raise Rejected("incomplete-transcript", f"the peer sent no {name}")
     return part
 

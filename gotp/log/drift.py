@@ -1,6 +1,7 @@
 """Watching for drift: over a log, with signed baselines and alarms, or over two files of readings."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,10 +9,9 @@ from typing import Any, NamedTuple
 
 from gotp_verifier import InputError, limits
 from gotp_verifier.audit.drift import BaselineBuilder, DriftTest
-from gotp_verifier.audit.ledger import latest_summary_place
 from gotp_verifier.progress import Track, silent
 from gotp_verifier.wire.attestation import UNIT
-from gotp_verifier.wire.statements import Alarm, Baseline, Shift, Side
+from gotp_verifier.wire.statements import Alarm, Baseline, Shift, Side, Summary
 
 from ..records import read_rows
 from .store import Log
@@ -38,33 +38,46 @@ def _result(test: DriftTest, terms: Sequence[str], baseline: int, one_in: int) -
 
 
 def freeze(log: Log, start: int = 0, one_in: int = DEFAULT_ONE_IN) -> list[Baseline]:
-    """One baseline for each pack and side, from whole blocks only, so that no difference gives an input away."""
-    start, end = -(-start // limits.SUMMARY_BLOCK) * limits.SUMMARY_BLOCK, latest_summary_place(log.head().size)
-    builders: dict[tuple[bytes, Side], BaselineBuilder] = {}
-    for _, seen in log.sightings(start, end):
-        if (group := (seen.pack, seen.side)) not in builders:
-            builders[group] = BaselineBuilder(len(seen.values))
-        builders[group].add(seen.values)
-    frozen = {group: builder.freeze() for group, builder in builders.items() if builder.count >= limits.LEAST_TALLY}
-    if not frozen:
+    """One baseline for each pack and side, from the latest run of blocks that the summaries count in full.
+
+    Any other input could be read off by subtracting the summaries from the baseline.
+    """
+    runs: dict[tuple[bytes, Side], tuple[int, BaselineBuilder]] = {}
+    end = 0
+    for summary in log.statements(Summary):
+        if (first := (end := summary.log.index) - limits.SUMMARY_BLOCK) < start:
+            continue
+        block = [seen for _, seen in log.sightings(first, end)]
+        present = Counter((seen.pack, seen.side) for seen in block)
+        counted = Counter({(tally.pack, tally.side): tally.count for tally in summary.tallies})
+        for seen in block:
+            if (group := (seen.pack, seen.side)) not in runs:
+                runs[group] = first, BaselineBuilder(len(seen.values))
+            runs[group][1].add(seen.values)
+        runs = {group: run for group, run in runs.items() if present[group] == counted[group]}
+    if not runs:
         raise InputError(
-            f"a baseline needs a whole block of {limits.SUMMARY_BLOCK} entries from {start} on; log more first"
+            f"a baseline needs a whole block of {limits.SUMMARY_BLOCK} entries, with none erased; log more first"
         )
     with log.writing():
         places = [
-            log.state(partial(Baseline, pack=pack, side=side, start=start, end=end, one_in=one_in, terms=terms))
-            for (pack, side), terms in frozen.items()
+            log.state(
+                partial(Baseline, pack=pack, side=side, start=first, end=end, one_in=one_in, terms=builder.freeze())
+            )
+            for (pack, side), (first, builder) in runs.items()
         ]
     return [baseline for baseline in log.statements(Baseline) if baseline.log.index in places]
 
 
 def watch(log: Log, track: Track = silent) -> list[dict[str, Any]]:
     """Test all that was logged after each current baseline, and log the alarms that are new."""
-    current, results = {(it.pack, it.side): it for it in log.statements(Baseline)}, []
+    # The size is read first, so that no baseline is tested past one that replaces it meanwhile.
+    size, results = log.head().size, []
+    current = {(it.pack, it.side): it for it in log.statements(Baseline) if it.log.index < size}
     if not current:
         raise InputError(f"{log.database.path} has no baseline; freeze one with `gotp drift --log LOG --freeze`")
     for group, baseline in current.items():
-        test, place, size = DriftTest(baseline.terms, baseline.one_in), baseline.log.index, log.head().size
+        test, place = DriftTest(baseline.terms, baseline.one_in), baseline.log.index
         for index, seen in track(log.sightings(place, size), "Testing", size - place):
             if seen[:2] == group:
                 test.add(index, seen.values)

@@ -22,7 +22,8 @@ class Intake:
     def _source(self, row: Row) -> bytes | None:
         if self._file is None or isinstance(row.record, InputError):
             return None
-        return cbor.digest("gotp/source/1", self._file, row.line, json.dumps(row.record), self._pack.digest)
+        line = cbor.digest("gotp/line/1", self._file, row.line)[:16]
+        return line + cbor.digest("gotp/source/1", line, json.dumps(row.record), self._pack.digest)[:16]
 
     def has(self, row: Row) -> bool:
         source = self._source(row)
@@ -34,8 +35,12 @@ class Intake:
             for row, measured in batch:
                 source = self._source(row)
                 # Another process may be reading the same file.
-                index = self._log.place_of(source) if source else None
-                results.append(
-                    {"index": self._log.add(self._pack, measured, source=source)[0] if index is None else index}
-                )
+                if source and (index := self._log.place_of(source)) is not None:
+                    results.append({"index": index})
+                elif source and self._log.was_erased(source):
+                    results.append(
+                        InputError("this line's entry was erased; if it is a new text, log it from another file")
+                    )
+                else:
+                    results.append({"index": self._log.add(self._pack, measured, source=source)[0]})
         return results

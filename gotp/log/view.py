@@ -26,6 +26,8 @@ _SCHEMA = (
     "CREATE TABLE private (place INTEGER PRIMARY KEY, attestation BLOB NOT NULL, disclosure BLOB NOT NULL,"
     " pack BLOB NOT NULL, side TEXT NOT NULL, coverage TEXT NOT NULL, readings BLOB NOT NULL, source BLOB)",
     "CREATE UNIQUE INDEX sources ON private (source) WHERE source IS NOT NULL",
+    # Which line of which file an erased entry came from, and nothing of its text.
+    "CREATE TABLE erased (line BLOB PRIMARY KEY) WITHOUT ROWID",
     "CREATE TABLE packs (digest BLOB PRIMARY KEY, terms BLOB NOT NULL)",
     tree.SCHEMA,
 )
@@ -97,6 +99,10 @@ class LogView:
         place: int | None = self.database.value("SELECT place FROM private WHERE source = ?", source)
         return place
 
+    def was_erased(self, source: bytes) -> bool:
+        """A source is 16 bytes for a line of a file, and then 16 for what stood there."""
+        return bool(self.database.value("SELECT 1 FROM erased WHERE line = ?", source[:16]))
+
     def query(
         self,
         since: int | None = None,
@@ -121,4 +127,6 @@ class LogView:
             for index in indices:
                 if self.database.value("SELECT kind FROM entries WHERE place = ?", index) != "attestation":
                     raise InputError(f"entry {index} is not an attestation of this log, so nothing was erased")
+                kept = "SELECT substr(source, 1, 16) FROM private WHERE place = ? AND source IS NOT NULL"
+                self.database.rows(f"INSERT OR IGNORE INTO erased {kept}", index)
                 self.database.rows("DELETE FROM private WHERE place = ?", index)

@@ -154,10 +154,19 @@ def _messages(kit):
     yield message("for-someone-else", rejected("wrong-audience"), parties=[alice.public.id, carol.public.id])
     for name, value in {"exchange": digest("other"), "conversation": "other", "position": 2}.items():
         yield message(f"of-another-{name}", rejected("wrong-place"), **{name: value})
-    yield message("backdated-past-a-rotation", rejected("key-not-valid"), rotations=[rotation(alice, bob, TIME + 5)])
-    yield message("backdated-past-expiry", rejected("key-not-valid"), valid=[TIME, TIME + 5], now=TIME + 6)
-    yield message("postdated-to-its-period", rejected("key-not-valid"), valid=[TIME, TIME + 5], now=TIME - 61)
-    yield message("of-a-revoked-key", rejected("revoked-key"), revocations=[revocations(carol, alice)])
+
+
+def _peers(kit):
+    alice, invalid = kit.alice, rejected("key-not-valid")
+
+    def peer(name, expect, now=TIME, **given):
+        return case(f"peer-{name}", "peer", expect, key_id=alice.public.id, trust=[alice.public.raw], now=now, **given)
+
+    yield peer("current", {"verdict": "valid"}, TIME - 60, valid=[TIME, TIME + 5])
+    yield peer("not-yet-valid", invalid, TIME - 61, valid=[TIME, TIME + 5])
+    yield peer("expired", invalid, TIME + 6, valid=[TIME, TIME + 5])
+    yield peer("replaced", invalid, rotations=[rotation(alice, kit.bob, TIME + 5)])
+    yield peer("revoked", rejected("revoked-key"), revocations=[revocations(alice, alice)])
 
 
 def cases(kit):
@@ -168,4 +177,4 @@ def cases(kit):
     yield case(
         "transcript-after-a-rotation", "transcript", REPRODUCED, transcript=rotated, trust=everyone[::2], **kit.setup
     )
-    yield from _messages(kit)
+    yield from (*_peers(kit), *_messages(kit))

@@ -147,6 +147,8 @@ def _checkpoints(kit):
         "loose-base64": (good[:-3] + bytes([good[-3] + 1]) + good[-2:], rejected("malformed")),
         "too-large": ({"start": good, "padded_to": limits.MAX_CHECKPOINT_BYTES + 1}, rejected("too-large")),
     }
+    revoked = {"trust": [kit.alice.public.raw], "revocations": [revocations(kit.alice, kit.alice)], "now": TIME}
+    yield case("checkpoint-revoked", "checkpoint", rejected("revoked-key"), checkpoint=good, **revoked)
     for name, (note, expect) in notes.items():
         yield case(f"checkpoint-{name}", "checkpoint", expect, checkpoint=note, trust=[kit.alice.public.raw])
 
@@ -185,7 +187,7 @@ def _small_bundles(kit):
         "sample",
         REPRODUCED | {"reproduced": 2},
         log.bundle(alice, sample),
-        {"seed": "seed", "checkpoint": log.note(alice)},
+        {"seed": "seed", "sample": 2, "checkpoint": log.note(alice)},
     )
     yield "empty", unchecked("no-disclosure"), History([]).bundle(alice), {}
     yield "wrong-magic", rejected("malformed"), b"GOTPBNDX" + good[8:], {}
@@ -223,7 +225,8 @@ def _small_bundles(kit):
         {"trust": [alice, bob]},
     )
     yield "entry-false", rejected("trace-mismatch"), with_entry(resigned(alice, entries[1][0], trace=bytes(32))), {}
-    yield "sample-of-another-seed", rejected("wrong-sample"), log.bundle(alice, sample), {"seed": "mine"}
+    yield "sample-of-another-seed", rejected("wrong-sample"), log.bundle(alice, sample), {"seed": "mine", "sample": 2}
+    yield "sample-stopped-early", rejected("wrong-sample"), log.bundle(alice, sample), {"seed": "seed", "sample": 3}
     yield (
         "sample-of-another-checkpoint",
         rejected("wrong-sample"),
@@ -238,6 +241,14 @@ def _small_bundles(kit):
         "sample-unproved",
         rejected("bad-inclusion"),
         log.bundle(alice, sample, openings=[replace(drawn[0], proof=()), drawn[1]]),
+        {},
+    )
+
+    stray, everything = History([entries[0], (rotation(carol, bob), None)]), Sample("seed", 9)
+    yield (
+        "sample-draws-a-strangers-statement",
+        rejected("untrusted-key"),
+        stray.bundle(alice, everything, openings=stray.openings(everything)[:2]),
         {},
     )
 

@@ -22,6 +22,7 @@ from .trust.verifier import Verifier
 from .verdicts import Checker, Verdict
 from .wire.keys import PublicKey
 from .wire.note import Note, read_note
+from .wire.statements import Sample
 
 Paths = list[Path] | None
 
@@ -45,6 +46,12 @@ Fixed = Annotated[
     typer.Option("--checkpoint", metavar="X.checkpoint", help="The checkpoint fixed before the seed was told."),
 ]
 AuditSeed = Annotated[str | None, typer.Option("--seed", metavar="TEXT", help="The auditor's seed for the sample.")]
+
+
+SampleSize = Annotated[
+    int, typer.Option("--sample", min=1, max=limits.MAX_SAMPLE, help="The size that the auditor chose.")
+]
+DEFAULT_SAMPLE = 300
 
 
 class Replay(NamedTuple):
@@ -87,6 +94,12 @@ def load_note(path: Path) -> Note:
         raise InputError(f"{path}: {error}") from None
 
 
+def sample_of(seed: str | None, size: int) -> Sample | None:
+    if seed is not None and not (0 < len(seed) <= limits.MAX_NAME_CHARS and seed.isprintable()):
+        raise InputError(f"a seed is 1 to {limits.MAX_NAME_CHARS} printable characters")
+    return Sample(seed, size) if seed else None
+
+
 def report(verdicts: Iterable[Verdict], as_json: bool) -> int:
     """Print the verdicts and return the exit status. A rejection outranks what could not be checked."""
     seen = set()
@@ -100,9 +113,11 @@ def report(verdicts: Iterable[Verdict], as_json: bool) -> int:
 def _files(paths: list[Path]) -> list[Path]:
     files = []
     for path in paths:
-        found = sorted(path.glob("*.gotp")) if path.is_dir() else [path] * path.exists()
+        found = sorted(path.glob("*.gotp")) if path.is_dir() else [path] * path.is_file()
         if not found:
-            raise InputError(f"{path} holds no .gotp file" if path.is_dir() else f"{path} does not exist")
+            raise InputError(
+                f"{path} holds no .gotp file" if path.is_dir() else f"{path} does not exist, or is not a plain file"
+            )
         files += found
     return files
 
@@ -123,6 +138,7 @@ def verify_command(open_verifier: Opener, own_kernels: KernelsName) -> Callable[
         earlier: Earlier = None,
         fixed: Fixed = None,
         seed: AuditSeed = None,
+        sample: SampleSize = DEFAULT_SAMPLE,
         kernels: Annotated[KernelsName, typer.Option(help="All give the same bits.", hidden=core)] = own_kernels,
         cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler.", hidden=core)] = None,
         as_json: JsonFlag = False,
@@ -134,11 +150,16 @@ def verify_command(open_verifier: Opener, own_kernels: KernelsName) -> Callable[
         files, now = _files(paths), int(time.time())
         if disclosure and (len(files) > 1 or signature_only):
             raise InputError("--disclosure goes with one attestation, and not with --signature-only")
+        if signature_only and (model or (packs and not policy)):
+            raise InputError("--signature-only checks no model or pack; leave it out, or pin them in a --policy")
         keyring, rules = load_trust(trust, policy, rotations, revocations, now)
         notes, held = [load_note(path) for path in earlier or ()], load_note(fixed) if fixed else None
         with open_verifier(keyring, Replay(model, accepted_packs(packs, rules), kernels, cluster)) as verifier:
             status = report(
-                Checker(verifier, now, rules, signature_only, disclosure, notes, held, seed).check(files), as_json
+                Checker(verifier, now, rules, signature_only, disclosure, notes, held, sample_of(seed, sample)).check(
+                    files
+                ),
+                as_json,
             )
         raise typer.Exit(status)
 

@@ -15,6 +15,8 @@ def read_head(path: StrPath, limit: int) -> bytes:
             return file.read(limit + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError:
+        raise InputError(f"{str(path)!r} is not a file's name") from None
 
 
 def read_bounded(path: StrPath, limit: int) -> bytes:

@@ -1,5 +1,6 @@
 """What both commands share at the terminal: safe text, JSON lines, and errors as one line."""
 
+import io
 import json
 import os
 import re
@@ -38,6 +39,8 @@ def application(**settings: Any) -> typer.Typer:
 
 def run(app: typer.Typer) -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except GotpError as error:

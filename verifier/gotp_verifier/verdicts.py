@@ -20,7 +20,7 @@ from .trust.verifier import Reproduced, Verifier
 from .wire import cbor, cose
 from .wire.attestation import Attestation
 from .wire.note import Note
-from .wire.statements import AuditReport, Revocations
+from .wire.statements import AuditReport, Revocations, Sample
 
 Verdict = dict[str, Any]
 _STATEMENTS: dict[str, type[cose.Payload]] = {kind.media_type: kind for kind in (AuditReport, Revocations)}
@@ -86,13 +86,13 @@ class Checker:
     disclosure: Path | None = None
     earlier: Sequence[Note] = ()
     fixed: Note | None = None
-    seed: str | None = None
+    asked: Sample | None = None
 
     def check(self, files: Sequence[Path]) -> Iterator[Verdict]:
         common = {"kernels": self.verifier.library.kernels_name}
         for kind, run in itertools.groupby(files, kind_of):
             group = list(run)
-            if kind != "bundle" and (self.earlier or self.fixed or self.seed):
+            if kind != "bundle" and (self.earlier or self.fixed or self.asked):
                 raise InputError(f"--earlier, --checkpoint and --seed go with a bundle, and {group[0]} is not one")
             if kind in ("bundle", "transcript") and self.signature_only:
                 raise InputError(f"{group[0]} is a {kind}, which is always replayed; leave out --signature-only")
@@ -130,7 +130,7 @@ class Checker:
 
     def _bundle(self, file: Path) -> Verdict:
         with file.open("rb") as opened:
-            audit = Audit(self.verifier, bundle.Bundle(opened), self.earlier, self.fixed, self.seed)
+            audit = Audit(self.verifier, bundle.Bundle(opened), self.earlier, self.fixed, self.asked)
             return audit_verdict(audit.run(self.policy, track), self.verifier.library.kernels_name)
 
     def _transcript(self, file: Path) -> Verdict:

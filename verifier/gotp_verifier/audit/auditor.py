@@ -12,7 +12,7 @@ from ..wire import cose
 from ..wire.attestation import Attestation, LogPlace
 from ..wire.cose import P, Payload
 from ..wire.note import Note, read_note
-from ..wire.statements import Alarm, Baseline, BundleHeader, Opening, Rotation, Summary
+from ..wire.statements import Alarm, Baseline, BundleHeader, Opening, Rotation, Sample, Summary
 from . import merkle
 from .bundle import Evidence, draws
 from .findings import Findings
@@ -27,7 +27,7 @@ class Audit:
     """A fault in the log's structure raises. A fault in one entry is counted, and the audit goes on.
 
     `earlier` checkpoints are those that the auditor already held; `fixed` is the one it held before it
-    revealed `seed`. `observe` is shown each reproduced attestation and each summary.
+    `asked` for a sample. `observe` is shown each reproduced attestation and each summary.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class Audit:
         evidence: Evidence,
         earlier: Iterable[Note] = (),
         fixed: Note | None = None,
-        seed: str | None = None,
+        asked: Sample | None = None,
         observe: Callable[[int, Reproduced | Summary], None] = lambda index, seen: None,
     ) -> None:
         self._verifier, self._evidence, self._observe = verifier, evidence, observe
@@ -45,12 +45,14 @@ class Audit:
         self._keyring, self._anchor, operator = _establish(verifier.keyring, header, note, earlier)
         if fixed and fixed.head != note.head:
             raise Rejected("wrong-sample", "the bundle is not of the checkpoint that was fixed for this audit")
-        if header.sample and seed is not None and seed != header.sample.seed:
-            raise Rejected("wrong-sample", "the sample was not drawn with the auditor's seed")
-        if not note.head.size:
-            raise Unchecked("no-disclosure", "the log is empty, so there is nothing to replay")
+        # The size is the auditor's too, or the operator could stop just before a false entry.
+        if header.sample and asked and header.sample != asked:
+            told = f"{header.sample.size:,} drawn by {header.sample.seed!r}, not {asked.size:,} by {asked.seed!r}"
+            raise Rejected("wrong-sample", f"the sample is {told}; check --seed and --sample")
         sizes = [it.head.size for it in earlier]
-        self.findings = Findings(note.head, operator, sizes, bool(header.sample), seed if fixed else None)
+        self.findings = Findings(
+            note.head, operator, sizes, bool(header.sample), asked.seed if asked and fixed else None
+        )
         self._baselines: dict[int, Baseline] = {}
         self._ledger = None if header.sample else Ledger(self._signed_baselines())
 
@@ -81,6 +83,8 @@ class Audit:
                     findings.fail(index, Refused(breaches))
             else:
                 findings.fail(index, result)
+        if not (findings.drawn or findings.failed):
+            raise Unchecked("no-disclosure", "the log holds no attestation, so there is nothing to replay")
         if self._ledger:
             findings.alarms = [(it, shift) for it, test in self._ledger.tests.values() for shift in test.shifts]
         return findings
@@ -104,7 +108,9 @@ class Audit:
             if opening is None or opening.index != index:
                 raise Rejected("wrong-sample", f"the seed draws entry {index} next, but the bundle does not open it")
             check_included(head, opening)
-            if not statement_kind(opening):
+            if kind := statement_kind(opening):
+                self._open_statement(opening, kind)
+            else:
                 wanted -= 1
                 yield opening
         last = -1
@@ -132,8 +138,7 @@ class Audit:
             self._ledger.see(opening.index, sighting_of(disclosed.reading))
         return disclosed
 
-    def _statement(self, opening: Opening, kind: type[Payload]) -> None:
-        self.findings.statements += kind is not Rotation
+    def _open_statement(self, opening: Opening, kind: type[Payload]) -> Payload | None:
         try:
             statement = self._signed(opening, kind).payload
             if self._ledger and isinstance(statement, Summary | Baseline | Alarm):
@@ -141,7 +146,12 @@ class Audit:
                 self.findings.recomputed += 1
         except VerificationError as error:
             self.findings.fail(opening.index, error)
-            return
+            return None
+        return statement
+
+    def _statement(self, opening: Opening, kind: type[Payload]) -> None:
+        self.findings.statements += kind is not Rotation
+        statement = self._open_statement(opening, kind)
         if isinstance(statement, Summary):
             self._observe(opening.index, statement)
         elif isinstance(statement, Baseline):

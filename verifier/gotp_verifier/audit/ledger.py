@@ -1,10 +1,11 @@
 """Recomputing a log's summaries, baselines and alarms from its entries, in one pass and flat memory."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from .. import limits
 from ..errors import Rejected
-from ..wire.statements import Alarm, Baseline, Summary
+from ..wire.statements import Alarm, Baseline, Side, Summary, TermBaseline
 from .drift import BaselineBuilder, DriftTest
 from .tally import Sighting, tally
 
@@ -23,21 +24,34 @@ class Ledger:
 
     def __init__(self, baselines: Iterable[Baseline]) -> None:
         self._block: list[Sighting] = []
-        self._awaited = {baseline.log.index: baseline for baseline in baselines}
-        self._builders: dict[int, BaselineBuilder] = {}
+        self._awaited = sorted(baselines, key=lambda baseline: -baseline.end)
+        # Baselines that start together share a builder, so that memory does not grow with their number.
+        self._open = Counter((it.pack, it.side, it.start) for it in self._awaited)
+        self._builders: dict[tuple[bytes, Side, int], BaselineBuilder] = {}
+        self._frozen: dict[int, tuple[TermBaseline, ...]] = {}
         # The latest baseline for each pack and side, and its test. Earlier ones keep what they found.
         self._current: dict[tuple[bytes, str], DriftTest] = {}
         self.tests: dict[int, tuple[Baseline, DriftTest]] = {}
 
     def see(self, index: int, sighting: Sighting) -> None:
         self._block.append(sighting)
-        for place, baseline in self._awaited.items():
-            if baseline.start <= index < baseline.end and (baseline.pack, baseline.side) == sighting[:2]:
-                if place not in self._builders:
-                    self._builders[place] = BaselineBuilder(len(sighting.values))
-                self._builders[place].add(sighting.values)
+        self._freeze_before(index)
+        for source in self._open:
+            if source[:2] == sighting[:2] and source[2] <= index:
+                if source not in self._builders:
+                    self._builders[source] = BaselineBuilder(len(sighting.values))
+                self._builders[source].add(sighting.values)
         if test := self._current.get(sighting[:2]):
             test.add(index, sighting.values)
+
+    def _freeze_before(self, index: int) -> None:
+        while self._awaited and self._awaited[-1].end <= index:
+            baseline = self._awaited.pop()
+            if (source := (baseline.pack, baseline.side, baseline.start)) in self._builders:
+                self._frozen[baseline.log.index] = self._builders[source].freeze()
+            self._open -= Counter([source])
+            if source not in self._open:
+                self._builders.pop(source, None)
 
     def check(self, statement: Summary | Baseline | Alarm) -> None:
         index = statement.log.index
@@ -46,8 +60,8 @@ class Ledger:
             if statement.tallies != tally(block):
                 raise Rejected("summary-mismatch", f"the summary at {index} is not that of the entries before it")
         elif isinstance(statement, Baseline):
-            builder, _ = self._builders.pop(index, None), self._awaited.pop(index, None)
-            if builder is None or statement.end > index or statement.terms != builder.freeze():
+            self._freeze_before(index)
+            if statement.terms != self._frozen.pop(index, None):
                 raise Rejected("baseline-mismatch", f"the baseline at {index} is not that of the entries it names")
             test = self._current[statement.pack, statement.side] = DriftTest(statement.terms, statement.one_in)
             self.tests[index] = statement, test

@@ -1,6 +1,8 @@
 """Where a verifier's packs and models come from. All of verification's I/O is here."""
 
+import math
 import threading
+import time
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -12,12 +14,14 @@ from ..model.graph import Model
 from ..model.kernels import Kernels
 from ..model.locate import fetch_checkpoint, open_checkpoint
 from ..model.reference import ReferenceKernels
-from .pack import Pack
+from .pack import Pack, PackHeader
 from .reader import Reader
 
 SHIPPED = Path(__file__).with_name("shipped")
 # A larger model is streamed through memory a layer at a time.
 _RESIDENT_WEIGHTS = 10**9
+# A model that could not be had is not sought again for each of a thousand attestations.
+_RETRY_SECONDS = 60
 
 
 @cache
@@ -39,6 +43,7 @@ class Library:
         self._model = model
         self._packs = [as_pack(pack) for pack in packs]
         self._models: dict[bytes, Model] = {}
+        self._missing: dict[bytes, tuple[str, float]] = {}
         self._readers: dict[bytes, Reader] = {}
         self._lock = threading.Lock()
 
@@ -78,17 +83,22 @@ class Library:
                 given = f"{self._model.checkpoint.name} ({self._model.digest.hex()[:12]})"
                 raise Rejected("model-mismatch", f"it was made with the model {wanted}, not with {given}")
             return self._model
-        if header.model not in self._models:
+        cause, since = self._missing.get(header.model, ("", -math.inf))
+        if header.model not in self._models and time.monotonic() - since > _RETRY_SECONDS:
             try:
-                if header.hub_id is None:
-                    raise Unavailable("its pack gives no Hugging Face id; give its folder with --model")
-                model = self._open(fetch_checkpoint(header.hub_id))
-                if model.digest != header.model:
-                    raise Unavailable("the copy from Hugging Face differs; give the original with --model")
+                self._models[header.model] = self._fetch(header)
             except (Unavailable, InputError) as error:
-                raise Unchecked("model-unavailable", f"the model {wanted} is needed, but {error}") from None
-            self._models[header.model] = model
+                self._missing[header.model] = (cause := str(error)), time.monotonic()
+        if header.model not in self._models:
+            raise Unchecked("model-unavailable", f"the model {wanted} is needed, but {cause}")
         return self._models[header.model]
+
+    def _fetch(self, header: PackHeader) -> Model:
+        if header.hub_id is None:
+            raise Unavailable("its pack gives no Hugging Face id; give its folder with --model")
+        if (model := self._open(fetch_checkpoint(header.hub_id))).digest != header.model:
+            raise Unavailable("the copy from Hugging Face differs; give the original with --model")
+        return model
 
     def _open(self, checkpoint: Checkpoint) -> Model:
         return Model(checkpoint, self.kernels(), resident=checkpoint.weights <= _RESIDENT_WEIGHTS)

@@ -41,7 +41,9 @@ class Trusted:
 class Keyring:
     """Revocation lists need the time `now`: once one has expired, nothing can be checked."""
 
-    def __init__(self, keys: Iterable[PublicKey | Trusted], revocations: Iterable[bytes] = (), now: int = 0) -> None:
+    def __init__(
+        self, keys: Iterable[PublicKey | Trusted], revocations: Iterable[bytes] = (), now: int | None = None
+    ) -> None:
         trusted = [key if isinstance(key, Trusted) else Trusted(key) for key in keys]
         if not trusted:
             raise InputError("no key is trusted; give the signer's public key with --trust")
@@ -54,7 +56,9 @@ class Keyring:
         self.pins: list[TreeHead] = [
             pin for it in lists if it.signer.id not in self._revoked for pin in it.payload.pins
         ]
-        self.check_fresh(now)
+        if lists and now is None:
+            raise InputError("revocation lists expire, so they need the time `now`")
+        self.check_fresh(now or 0)
 
     def check_fresh(self, now: int) -> None:
         if now > self.expires:
@@ -78,6 +82,7 @@ class Keyring:
 
     def check_current(self, key_id: bytes, now: int) -> None:
         """For a peer that is speaking now, whatever date it claims."""
+        self._check_standing(key_id, False)
         if (entry := self._entry(key_id)).successor or now > entry.not_after:
             raise Rejected("key-not-valid", f"the key {key_id.hex()[:12]} has been replaced, or has expired")
         self._check_valid(key_id, min(now + limits.MAX_CLOCK_SKEW_SECONDS, entry.not_after))

@@ -1,6 +1,7 @@
 """Verifying an attestation, in the numbered steps of spec/verification.md."""
 
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from ..errors import Rejected, Unchecked, VerificationError, attempt
@@ -56,12 +57,15 @@ class Verifier:
         packs: Iterable[Pack | StrPath] = (),
         *,
         library: Library | None = None,
+        clock: Callable[[], float] = time.time,
     ) -> None:
         self.keyring = trust if isinstance(trust, Keyring) else Keyring(trust)
+        self._clock = clock
         self.library = library or Library(model, packs)
 
     def verify_signature(self, attestation: bytes) -> Signed[Attestation]:
         """Shows only that a trusted key said this. Nothing is replayed."""
+        self.keyring.check_fresh(int(self._clock()))
         return self.keyring.open(attestation, Attestation)
 
     def verify(self, attestation: bytes, disclosure: bytes | None) -> Reproduced:
