@@ -1,6 +1,6 @@
 """The `gotp` command. Nothing here loads a model or a compiler until a command needs one."""
 
-from collections.abc import Callable
+from typing import Any
 
 import typer
 
@@ -17,7 +17,7 @@ def make_app() -> typer.Typer:
     demos.callback(invoke_without_command=True)(demo.demo)
     demos.command("exchange")(demo_exchange.demo_exchange)
     verify = verify_command(open_verifier, "fast")
-    panels: dict[str, tuple[list[Callable[..., None]], dict[str, typer.Typer]]] = {
+    panels: dict[str, tuple[list[Any], dict[str, typer.Typer]]] = {
         "Attest and verify": (
             [keys.keygen, attest.attest, attest.generate, attest.read, show.show, verify],
             {"demo": demos, "model": model.app},

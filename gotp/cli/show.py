@@ -15,7 +15,7 @@ from gotp_verifier.reading.library import Library
 from gotp_verifier.reading.values import Reading
 from gotp_verifier.terminal import JsonFlag, emit, say
 from gotp_verifier.wire import cose
-from gotp_verifier.wire.attestation import Attestation, Disclosure
+from gotp_verifier.wire.attestation import UNIT, Attestation, Disclosure, Reply
 
 from ..attest.tokens import TokenReadings
 from ..extras import require
@@ -38,6 +38,15 @@ def _tokens(attestation: Attestation, disclosure: Disclosure | None, pack: Pack,
         raise InputError("per-token readings are drawn with the model's tokenizer; give its folder with --model")
     checkpoint = open_checkpoint(model) if model else fetch_checkpoint(str(pack.header.hub_id))
     return TokenReadings.of(checkpoint.tokenizer, pack, disclosure, attestation.reply.token_readings)
+
+
+def _settings(reply: Reply) -> dict[str, Any]:
+    fractions = {"temperature": reply.decoding.temperature / UNIT, "top_p": reply.decoding.top_p / UNIT}
+    return {**msgspec.to_builtins(reply.decoding), **fractions, "stop": reply.stop}
+
+
+def _plain(fact: Any) -> Any:
+    return ", ".join(f"{name} {value}" for name, value in fact.items()) if isinstance(fact, dict) else fact
 
 
 def show(
@@ -64,7 +73,7 @@ def show(
         "model": measurement.model.hex(),
         "pack": measurement.pack.hex(),
         "arithmetic": measurement.arithmetic,
-        "generated": reply and {**msgspec.to_builtins(reply.decoding), "stop": reply.stop},
+        "generated": reply and _settings(reply),
         "log": msgspec.to_builtins(attestation.log),
         "coverage": measurement.coverage,
     }
@@ -78,12 +87,18 @@ def show(
         require("train")
         from ..report.attestation_page import write_attestation_page
 
-        write_attestation_page(html, facts, reading, disclosure, _tokens(attestation, disclosure, reading.pack, model))
+        write_attestation_page(
+            html,
+            {name: _plain(it) for name, it in facts.items()},
+            reading,
+            disclosure,
+            _tokens(attestation, disclosure, reading.pack, model),
+        )
     if as_json:
         return emit(facts | (reading.to_json() if reading else {}))
     for name, value in facts.items():
         if value and name != "coverage":
-            say(f"{name.replace('_', ' '):<13} {value}")
+            say(f"{name.replace('_', ' '):<13} {_plain(value)}")
     if reading:
         chart.print_reading(reading)
     else:
