@@ -1,5 +1,6 @@
 """Memory and fidelity on a synthetic checkpoint as wide as Llama 3 8B, with outlier channels. It writes 2 GB."""
 
+import resource
 import sys
 import tempfile
 from pathlib import Path
@@ -48,7 +49,16 @@ def audit(folder, count):
 def tuned(folder):
     import gotp
 
-    gotp.load_model(folder).residuals(range(128))
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+    model = gotp.load_model(folder)
+    before, weights = resident(), model.checkpoint.weights - model.architecture.vocabulary * model.architecture.width
+    model.residuals(range(128))
+    print(
+        f"Tuned kernels: {(resident() - before) / weights:.2f} bytes held for each weight of the layers",
+        file=sys.stderr,
+    )
 
 
 def fidelity(folder):
@@ -70,10 +80,8 @@ if __name__ == "__main__" and sys.argv[1:]:
     globals()[sys.argv[1]](*sys.argv[2:])
 elif __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        peaks = {}
         for layers in (1, 3):
             step("write", folder, layers)
             report(f"Reference kernels, {layers} layers, 512 tokens", f"{step('audit', folder, 512):.0f} MB")
-            peaks[layers] = step("tuned", folder)
-        report("Tuned kernels, bytes for each added weight", f"{(peaks[3] - peaks[1]) * 2**20 / (2 * 218_103_808):.2f}")
+        step("tuned", folder)
         step("fidelity", folder)

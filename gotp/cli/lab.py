@@ -107,12 +107,12 @@ def stop(
     kernels: KernelsFlag = "fast",
     as_json: JsonFlag = False,
 ) -> None:
-    """Learn where the model ends its replies to these prompts, with about 300 parameters."""
+    """Learn where the model ends its replies to rows of `text` or `question`, with about 300 parameters."""
     require("train")
     from ..lab.stop import run
 
     refuse_existing(*[out] if out else ())
-    prompts = [it for path in data for it in read_all(path, to_turns)]
+    prompts = [it for path in data for it in read_all(path, lambda row: to_turns(row.get("question") or row))]
     found = run(load_model(model, kernels), prompts, max_tokens, seed, track)
     if out:
         write_new(out, msgspec.json.encode(found), PUBLIC)

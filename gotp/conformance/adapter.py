@@ -56,10 +56,10 @@ def _keyring(given: Given) -> Keyring:
     return keyring
 
 
-def _verifier(given: Given) -> Verifier:
+def _verifier(given: Given, keyring: Keyring | None = None) -> Verifier:
     model = _model(given["model"]["path"]) if "model" in given else None
     return Verifier(
-        _keyring(given),
+        keyring or _keyring(given),
         library=Library(model, [Pack(_bytes(it)) for it in given.get("packs", ())]),
         clock=lambda: given.get("now", 0),
     )
@@ -85,7 +85,10 @@ def _forward(given: Given) -> Given:
 
 
 def _verify(given: Given) -> Given:
-    result = _verifier(given).verify(_bytes(given["attestation"]), _optional(given, "disclosure"))
+    # As in a verifier that has been running for long, the keys were loaded before `now`.
+    result = _verifier(given, _keyring(given | {"now": 0})).verify(
+        _bytes(given["attestation"]), _optional(given, "disclosure")
+    )
     if policy := _policy(given):
         policy.enforce(result.signed, result.reading, True, given["now"])
     return _REPRODUCED | {"values": result.reading.fixed}

@@ -17,7 +17,7 @@ from ..records import read_rows
 from .store import Log
 
 # The chance that an unchanged stream ever raises an alarm, over all probes, is at most one in this many.
-DEFAULT_ONE_IN = 100
+DEFAULT_ONE_IN = 1000
 _LEAST_BASELINE = 20
 _LARGEST = 32767
 

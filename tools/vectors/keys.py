@@ -69,3 +69,17 @@ def cases(kit):
     yield signed("revocation-by-a-stranger", alice, 0, rejected("untrusted-key"), revocations=listed)
     expired = [revocations(carol, bob, expires=TIME + 499)]
     yield signed("revocation-list-expired", alice, 0, unchecked("revocations-expired"), revocations=expired, **both)
+    replay = {
+        "attestation": data,
+        "disclosure": kit.attest("the plain truth").disclosure,
+        "trust": [alice.public.raw, carol.public.raw],
+    }
+    yield case(
+        "revocation-list-expired-at-replay",
+        "verify",
+        unchecked("revocations-expired"),
+        revocations=expired,
+        now=TIME + 500,
+        **replay,
+        **kit.setup,
+    )
