@@ -1,6 +1,7 @@
 """From a dataset to a pack, with every control run and its evidence inside."""
 
 import json
+from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,7 +14,7 @@ from gotp_verifier.model.graph import Model
 from gotp_verifier.progress import Track, silent
 from gotp_verifier.reading.chat import Chat, lay_out
 from gotp_verifier.reading.pack import Manifold, PackHeader, Side, Term, Voice
-from gotp_verifier.reading.pooling import Job
+from gotp_verifier.reading.pooling import BATCH_TOKENS, Job, batches, pool
 from gotp_verifier.reading.reader import Reader
 from gotp_verifier.wire.attestation import Turn
 
@@ -182,13 +183,10 @@ def _map(study: Study, draft: PackHeader, arrays: dict[str, Array]) -> tuple[Man
     pairs = [(it.turns, it.paraphrase) for it in dataset.examples if it.paraphrase]
     own_pairs = len(pairs) >= _LEAST_PARAPHRASES
     pairs = pairs if own_pairs else corpus_files.paraphrases()
-    shifts = []
-    for index in study.track(np.random.default_rng(plan.seed).permutation(len(pairs)), "Reading paraphrases"):
-        turns, text = pairs[index]
-        first, second = reader.measure([reader.lay_out(turns), reader.lay_out(_reworded(turns, text))])
-        shifts.append(np.subtract(first.measurement.position, second.measurement.position))
-    bounds, held = manifold.fit_bounds(np.array(shifts), plan.bound_rate)
-
+    shuffled = [pairs[index] for index in np.random.default_rng(plan.seed).permutation(len(pairs))]
+    chats = [study.lay_out(*turns) for first, text in shuffled for turns in (first, _reworded(first, text))]
+    placed = _positions(reader, chats, study.track)
+    bounds, held = manifold.fit_bounds(placed[::2] - placed[1::2], plan.bound_rate)
     test, labels = folds == 1, dataset.labels
     kinds = {
         "source": np.array([f"{it.source}, {it.voice}" for it in dataset.examples]),
@@ -201,6 +199,17 @@ def _map(study: Study, draft: PackHeader, arrays: dict[str, Array]) -> tuple[Man
         **manifold.geometry(x, study.gram.matrix, study.gram.centred, plan.seed),
         **manifold.describe_map(dataset, np.flatnonzero(test), positions, distances),
     }
+
+
+def _positions(reader: Reader, chats: list[Chat], track: Track) -> Array:
+    """A position needs neither the cue nor the layers after the manifold's."""
+    model, layer, found = reader.model, reader.pack.header.manifold.layer, []
+    jobs = [reader.job(chat)._replace(cue=()) for chat in chats]
+    for batch in batches(track(jobs, "Reading paraphrases"), lambda job: len(job.tokens), BATCH_TOKENS):
+        pooled = pool(model, batch, islice(model.run([job.tokens for job in batch]), layer + 1))
+        counts = [end - start for job in batch for start, end in job.spans]
+        found += reader.place(np.array([it.vectors[0, layer, 0] for it in pooled]), counts)[0]
+    return np.array(found)
 
 
 def _polarity(labels: Array) -> str | None:

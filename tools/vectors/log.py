@@ -252,6 +252,8 @@ def _small_bundles(kit):
         {},
     )
 
+    yield "only-a-strangers-statement", rejected("untrusted-key"), History(stray.entries[1:]).bundle(alice), {}
+
     rotated = History([*entries[:2], (rotation(alice, bob), None), *pairs(logged(kit, "de", 3, bob))])
     turn, pinned = (
         [rotated.opening(2)],
