@@ -18,4 +18,6 @@ def is_installed(extra: str) -> bool:
 
 def require(extra: str) -> None:
     if not is_installed(extra):
-        raise InputError(f"this needs the {extra} extra; in a checkout of GoTP, run: pip install '.[{extra}]'")
+        raise InputError(
+            f"this needs the {extra} extra; install GoTP with it: pip install '.[{extra}]' or 'X.whl[{extra}]'"
+        )

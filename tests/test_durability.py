@@ -61,7 +61,7 @@ def check(tiny, acknowledged):
     assert len({index for index, _, _ in acknowledged}) == len(acknowledged)
     for index, digest, checkpoint in acknowledged:
         head = read_note(checkpoint.encode()).head
-        assert (cbor.sha256(log.opening(index, size).entry), log.tree.root(0, head.size)) == (digest, head.root)
+        assert (cbor.sha256(log.opening(index, size).entry), log.tree.root(head.size)) == (digest, head.root)
     findings = Audit(Verifier([tiny.key.public], tiny.model, [tiny.pack]), Export(log, None)).run()
     assert (findings.failures, findings.reproduced >= len(acknowledged)) == ([], True)
 

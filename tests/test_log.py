@@ -162,6 +162,12 @@ def test_an_erased_line_is_not_logged_again_and_an_old_empty_file_is_made_privat
     assert (b"secret" in Path("log.db").read_bytes(), Path("log.db").stat().st_mode & 0o777) == (False, 0o600)
 
 
+def test_an_audit_that_lacks_the_model_accuses_nobody(cli, fill):
+    fill(words(5))
+    found = cli("audit", "log.db", "--trust", "me.pub", *TINY[2:], "--json", status=3).json
+    assert (found["reason"], found["bound"], "false" in found["message"]) == ("model-unavailable", None, False)
+
+
 def test_no_bound_rests_on_a_seed_that_the_operator_may_have_known(cli, fill):
     fill(words(5))
     assert [cli("audit", "log.db", *TRUST, *seed).json["bound"] is None for seed in ((), ("--seed", "s"))] == [

@@ -1,18 +1,36 @@
 """The `gotp` command. Nothing here loads a model or a compiler until a command needs one."""
 
-from typing import Any
+import atexit
+import gc
+from typing import Annotated, Any
 
 import typer
 
 from gotp_verifier.cli import verify_command
-from gotp_verifier.terminal import application, run
+from gotp_verifier.model.arithmetic import PROFILE
+from gotp_verifier.terminal import application, run, say
 
 from ..replaying import open_verifier
 from . import attest, audit, conformance, demo, demo_exchange, exchange, keys, lab, log, model, pack, show, steer
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"gotp {version('gotp')}, arithmetic {PROFILE}")
+        raise typer.Exit
+
+
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
 def make_app() -> typer.Typer:
     app = application(help="Signed readings of a language model's insides that anyone can reproduce bit for bit.")
+    app.callback()(_options)
     demos = typer.Typer()
     demos.callback(invoke_without_command=True)(demo.demo)
     demos.command("exchange")(demo_exchange.demo_exchange)
@@ -36,4 +54,7 @@ def make_app() -> typer.Typer:
 
 
 def main() -> None:
+    # Importing the compiler makes many objects that live to the end, and collecting among them is wasted time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     run(make_app())

@@ -1,6 +1,7 @@
 """`gotp attest`, `generate` and `read`."""
 
 import itertools
+import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -37,14 +38,18 @@ Out = Annotated[Path | None, typer.Option(metavar="X.gotp", help="Also writes X.
 IntoLog = Annotated[Path | None, typer.Option(metavar="LOG.db", help="Append to this log, in place of --out.")]
 
 
-def _save(attested: Attested, out: Path | None, key: Path | None, as_json: bool, **extra: Any) -> None:
+def _save(
+    attested: Attested, out: Path | None, key: Path | None, pack: Path | None, as_json: bool, **extra: Any
+) -> None:
     attestation, disclosure = attested.save(out or f"attestation-{cbor.digest('name', attested.attestation).hex()[:8]}")
     if as_json:
         emit({"attestation": str(attestation), "disclosure": str(disclosure), **extra, **attested.reading.to_json()})
         return
     chart.print_reading(attested.reading)
     say(f"Wrote {attestation} ({len(attested.attestation):,} bytes) and {disclosure}. Both are as private as the text.")
-    say(f"Check with: gotp verify {attestation} --trust {(key or default_key_path()).with_suffix('.pub')}")
+    check = ["gotp", "verify", attestation, "--trust", (key or default_key_path()).with_suffix(".pub")]
+    check += ["--pack", pack] if pack else []
+    say(f"Check with: {shlex.join(map(str, check))}{' --model FOLDER' * (not attested.reading.pack.header.hub_id)}")
 
 
 def _report_bad(row: Row, error: InputError, as_json: bool) -> None:
@@ -73,7 +78,7 @@ def attest(
         turns = to_turns(text)
         refuse_existing(*(file_pair(out) if out else ()))
         signer = SigningKey.load(key)
-        _save(Attester(load_model(model, kernels), pack, signer).attest(turns), out, key, as_json)
+        _save(Attester(load_model(model, kernels), pack, signer).attest(turns), out, key, pack, as_json)
         return
     rows, signer = read_rows(inputs) if inputs else iter([Row(1, {"text": text})]), SigningKey.load(key)
     with Workers(cluster) as workers:
@@ -150,7 +155,7 @@ def generate(
         chart.print_tokens(attested.tokens.pieces, attested.tokens.values[term], term, attested.reading.grades[term])
     tokens = {"tokens": asdict(attested.tokens)} if attested.tokens else {}
     if not log:
-        _save(attested, out, key, as_json, reply=attested.text, **tokens)
+        _save(attested, out, key, pack, as_json, reply=attested.text, **tokens)
     elif as_json:
         emit({"reply": attested.text, **tokens, **attested.reading.to_json()})
     else:

@@ -12,6 +12,7 @@ from gotp_verifier import InputError, VerificationError, limits
 from gotp_verifier import cli as core
 from gotp_verifier.audit import bundle
 from gotp_verifier.audit.auditor import Audit
+from gotp_verifier.audit.drift import shift_sentence
 from gotp_verifier.audit.findings import Findings
 from gotp_verifier.files import read_head
 from gotp_verifier.progress import track
@@ -111,21 +112,13 @@ def audit(
         else:
             report = signer.seal(_signed_report(findings, kernels))
             write_new(out := out or Path(f"{source.stem}-{secrets.token_hex(4)}.audit"), report, PUBLIC)
-            found = audit_verdict(findings, kernels) | {"report": str(out), "moved": timeline.alarms(findings)}
+            found = audit_verdict(findings, verifier.library) | {"report": str(out)}
             if html:
                 write_audit_page(html, found, timeline)
     status = core.report([{"file": str(source), "kind": "bundle", **found}], as_json)
     if "report" in found and not as_json:
-        _say_moved(found["moved"], "entry")
         say(f"Wrote {out}, signed by {signer.public.id.hex()[:12]}{f', and {html}' * bool(html)}.")
     raise typer.Exit(status)
-
-
-def _say_moved(moved: list[dict[str, Any]], unit: str) -> None:
-    for it in moved:
-        failed = " (a failed probe)" * (it.get("grade") == "failed")
-        when = f"since {unit} {it['since']:,}; seen at {it['at']:,}"
-        say(f"  {it['term']}{failed} moved by about {it['shift']:+.2f} sd {when}")
 
 
 def drift(
@@ -136,7 +129,7 @@ def drift(
     log: Annotated[
         Path | None, typer.Option(metavar="LOG.db", help="Test a log, and sign any new alarm into it.")
     ] = None,
-    freeze: Annotated[bool, typer.Option("--freeze", help="Sign a baseline of what the log holds now.")] = False,
+    freeze: Annotated[bool, typer.Option("--freeze", help="Sign a baseline of the log's whole blocks of 256.")] = False,
     start: Annotated[int, typer.Option(min=0, max=2**53, help="With --freeze, leave out the entries before this.")] = 0,
     one_in: Annotated[
         int, typer.Option(min=2, max=10**9, help="At most one unchanged stream in this many ever raises an alarm.")
@@ -152,7 +145,9 @@ def drift(
         opened = Log(log, SigningKey.load(key))
         for it in drifting.freeze(opened, start, one_in) if freeze else ():
             found: dict[str, Any] = {"index": it.log.index, "side": it.side, "baseline": sum(it.terms[0].counts)}
-            emit(found) if as_json else say("Froze {baseline:,} {side} readings as entry {index:,}.".format(**found))
+            emit(found) if as_json else say(
+                "Froze the {baseline:,} {side} readings of whole blocks as entry {index:,}.".format(**found)
+            )
         results = [] if freeze else drifting.watch(opened, track)
     else:
         raise InputError("give either --baseline FILE and --stream FILE, or --log LOG.db")
@@ -164,9 +159,10 @@ def drift(
             f"{found['tested']:,} {found.get('side', 'later')} readings against a baseline of {found['baseline']:,}"
         )
         say(f"{'ALARM' if found['alarm'] else 'No alarm'}: {counted} (false-alarm rate {found['false_alarm_rate']:g}).")
-        _say_moved(found["moved"], "entry" if log else "line")
+        for moved in found["moved"]:
+            say(shift_sentence(moved, "entry" if log else "line"))
     if any(found["alarm"] for found in results):
-        warn("The inputs or the model changed; `gotp diff` compares two models on the same inputs.")
+        warn("The traffic has changed. Once you know why, freeze a new baseline that starts after the change.")
         raise typer.Exit(1)
 
 

@@ -7,13 +7,14 @@ from typing import Annotated, Any
 import typer
 
 from gotp_verifier import InputError, PublicKey, limits
+from gotp_verifier.audit.ledger import latest_summary_place
 from gotp_verifier.audit.tally import describe, merge
 from gotp_verifier.cli import DEFAULT_SAMPLE, AuditSeed, Earlier, Fixed, SampleSize, load_note, sample_of
 from gotp_verifier.model.locate import open_checkpoint
 from gotp_verifier.progress import track
 from gotp_verifier.terminal import JsonFlag, application, emit, say, warn
 from gotp_verifier.wire.attestation import Coverage
-from gotp_verifier.wire.statements import Summary, Tally
+from gotp_verifier.wire.statements import Side, Summary, Tally
 
 from ..files import PUBLIC, refuse_existing, write_new
 from ..log.export import Export
@@ -89,21 +90,21 @@ def query(
 @app.command()
 def summary(path: LogPath, as_json: JsonFlag = False) -> None:
     """The log's signed summaries, merged: means, spread, quantiles and coverage."""
-    log, merged = LogView(path), dict[tuple[bytes, str], Tally]()
+    log, merged = LogView(path), dict[tuple[bytes, Side], Tally]()
     for tally in (tally for block in log.statements(Summary) for tally in block.tallies):
         group = tally.pack, tally.side
         merged[group] = merge(merged[group], tally) if group in merged else tally
-    if not merged:
-        warn(f"There is no summary yet: one is signed after every {limits.SUMMARY_BLOCK} entries.")
-    for found in (describe(tally, log.terms(tally.pack)) for tally in merged.values()):
+    for group, tally in merged.items():
+        found = describe(tally, list(grades := log.grades(*group))) | {"grades": grades}
         if as_json:
             emit(found)
             continue
         shares = ", ".join(f"{share:.0%} {flag}" for flag, share in found["coverage"].items())
         say(f"{found['count']:,} {found['side']} readings with the pack {found['pack'][:12]}: {shares}")
-        chart.print_table(
-            ("term", "mean", "spread", "5%", "50%", "95%"), ([t, *it.values()] for t, it in found["terms"].items())
-        )
+        rows = ([term, *figures.values(), grades[term]] for term, figures in found["terms"].items())
+        chart.print_table(("term", "mean", "spread", "5%", "50%", "95%", "grade"), rows)
+    waiting = (size := log.head().size) - latest_summary_place(size) - (size > limits.SUMMARY_BLOCK)
+    warn(f"A summary is signed every {limits.SUMMARY_BLOCK} entries; the last {waiting} are logged but await theirs.")
 
 
 @app.command()

@@ -153,8 +153,8 @@ def check(path: PackFile = None, model: PackModel = None, as_json: JsonFlag = Fa
     if as_json:
         emit(found)
     else:
-        for name in ("model", "gram", "fold"):
-            say(f"{name}: { {True: 'matches', False: 'DIFFERS', None: 'not checked'}[found[name]] }")
+        for name, what in {"model": "The model", "gram": "Its Φ", "fold": "Each probe folded with Φ"}.items():
+            say(f"{what}: { {True: 'matches', False: 'DIFFERS', None: 'not checked'}[found[name]] }")
     raise typer.Exit(0 if found["ok"] else 1)
 
 

@@ -96,7 +96,8 @@ def fault_in(implementation: Implementation, case: dict[str, Any]) -> str | None
     for name, wanted in case["expect"].items():
         # Compared as JSON, so that true never passes for 1.
         if json.dumps(found.get(name), sort_keys=True) != json.dumps(wanted, sort_keys=True):
-            return f"{name}: expected {json.dumps(wanted):.150}, got {json.dumps(found.get(name)):.150}"
+            said = f" ({found['message']!s:.300})" if "message" in found else ""
+            return f"{name}: expected {json.dumps(wanted):.150}, got {json.dumps(found.get(name)):.150}{said}"
     return None
 
 

@@ -2,16 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gotp_verifier import InputError, limits
-from gotp_verifier.audit.drift import BaselineBuilder, DriftTest
+from gotp_verifier.audit.drift import BaselineBuilder, DriftTest, describe_shift
 from gotp_verifier.progress import Track, silent
 from gotp_verifier.wire.attestation import UNIT
-from gotp_verifier.wire.statements import Alarm, Baseline, Shift, Side, Summary
+from gotp_verifier.wire.statements import Alarm, Baseline, Side, Summary
 
 from ..records import read_rows
 from .store import Log
@@ -22,12 +22,8 @@ _LEAST_BASELINE = 20
 _LARGEST = 32767
 
 
-def describe_shift(shift: Shift, term: str) -> dict[str, Any]:
-    return {"term": term, "shift": shift.size / UNIT, "since": shift.since, "at": shift.at}
-
-
-def _result(test: DriftTest, terms: Sequence[str], baseline: int, one_in: int) -> dict[str, Any]:
-    moved = [describe_shift(shift, terms[shift.term]) for shift in test.shifts]
+def _result(test: DriftTest, grades: dict[str, Any], baseline: int, one_in: int) -> dict[str, Any]:
+    moved = [describe_shift(shift, *list(grades.items())[shift.term]) for shift in test.shifts]
     return {
         "alarm": bool(moved),
         "moved": moved,
@@ -86,7 +82,7 @@ def watch(log: Log, track: Track = silent) -> list[dict[str, Any]]:
             for shift in test.shifts:
                 if shift.term not in known:
                     log.state(partial(Alarm, baseline=place, shift=shift))
-        found = _result(test, log.terms(baseline.pack), sum(baseline.terms[0].counts), baseline.one_in)
+        found = _result(test, log.grades(*group), sum(baseline.terms[0].counts), baseline.one_in)
         results.append(found | {"pack": baseline.pack.hex(), "side": baseline.side})
     return results
 
@@ -133,7 +129,5 @@ def compare_files(baseline: Path, stream: Path, one_in: int = DEFAULT_ONE_IN, tr
     test = DriftTest(builder.freeze(), one_in)
     for line in track(_readings(stream), "Testing"):
         test.add(line.number, values(stream, line))
-    found, grades = _result(test, terms, builder.count, one_in), record.get("grades")
-    for moved in found["moved"] if isinstance(grades, dict) else ():
-        moved["grade"] = record["grades"].get(moved["term"])
-    return found
+    grades = record["grades"] if isinstance(record.get("grades"), dict) else {}
+    return _result(test, {term: grades.get(term) for term in terms}, builder.count, one_in)

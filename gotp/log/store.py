@@ -54,7 +54,7 @@ class Log(LogView):
             if self.database.value("SELECT key_id FROM state") != self.key.public.id:
                 raise InputError(f"{self.database.path} is kept under another key; give its current one with --key")
             head = self.head()
-            frontier = self.tree.frontier(0, head.size)
+            frontier = self.tree.frontier(head.size)
             # Signing on top of a damaged tree would put two conflicting checkpoints into the world.
             if frontier.root() != head.root:
                 raise InputError(f"{self.database.path} is damaged: its tree is not that of its checkpoint")
@@ -83,7 +83,8 @@ class Log(LogView):
             self.database.rows(
                 "INSERT INTO private VALUES (?, ?, ?, ?, ?, ?, ?, ?)", index, attested.attestation, *private
             )
-            self.database.rows("INSERT OR IGNORE INTO packs VALUES (?, ?)", pack.digest, cbor.encode(pack.terms))
+            if not self.database.value("SELECT 1 FROM packs WHERE digest = ?", pack.digest):
+                self.database.rows("INSERT INTO packs VALUES (?, ?)", pack.digest, cbor.encode(pack.header.terms))
             self._close_block(frontier)
         return index, attested
 

@@ -9,10 +9,11 @@ import numpy as np
 from gotp_verifier import InputError
 from gotp_verifier.audit.tally import Sighting
 from gotp_verifier.files import StrPath
+from gotp_verifier.reading.pack import Grade, Term
 from gotp_verifier.wire import cbor, cose
 from gotp_verifier.wire.cose import P
 from gotp_verifier.wire.note import read_note
-from gotp_verifier.wire.statements import Opening, TreeHead
+from gotp_verifier.wire.statements import Opening, Side, TreeHead
 
 from ..database import Database
 from . import tree
@@ -92,8 +93,10 @@ class LogView:
         for index, pack, side, coverage, values in self._pages("pack, side, coverage, readings", "private", start, end):
             yield index, Sighting(pack, side, coverage, np.frombuffer(values, "<i2").tolist())
 
-    def terms(self, pack: bytes) -> list[str]:
-        return cbor.decode(self.database.value("SELECT terms FROM packs WHERE digest = ?", pack), list[str], "terms")
+    def grades(self, pack: bytes, side: Side) -> dict[str, Grade]:
+        """The terms of a pack that was used here, in order."""
+        terms = cbor.decode(self.database.value("SELECT terms FROM packs WHERE digest = ?", pack), list[Term], "terms")
+        return {term.name: term.grades[side] for term in terms}
 
     def place_of(self, source: bytes) -> int | None:
         place: int | None = self.database.value("SELECT place FROM private WHERE source = ?", source)

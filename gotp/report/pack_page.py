@@ -33,6 +33,15 @@ def _baselines(pack: Pack, view: ViewEvidence, voice: Voice, names: dict[str, st
             y, value, low, high = np.array([(at + (step - 2.5) / 8, *it) for at, it in rows if it]).reshape(-1, 4).T
             axes.hlines(y, low, high, colour, linewidth=0.8)
             axes.plot(value, y, "o", color=colour, markersize=3.5, label=names[method] if kind == "presence" else None)
+        if not any(len(line.get_xdata()) for line in axes.lines):
+            axes.text(
+                0.5,
+                0.5,
+                "no rows are marked as opposed",
+                ha="center",
+                transform=axes.transAxes,
+                backgroundcolor="white",
+            )
         axes.axvline(0.5, color=GREY, linewidth=0.6)
         axes.set(title=f"{kind} (AUROC, with 95% interval)", xlim=(0.2, 1.01), ylim=(len(pack.terms) - 0.4, -0.6))
         axes.set_yticks(range(len(pack.terms)), [label(it.name, it.grades[voice]) for it in pack.header.terms])
@@ -55,13 +64,15 @@ def _doses(view: ViewEvidence) -> str | None:
     if not tested:
         return None
     rows = math.ceil(len(tested) / _COLUMNS)
-    drawn = figure(9, 0.2 + 1.3 * rows)
+    drawn = figure(9, 0.6 + 1.3 * rows)
     for place, (term, causal) in enumerate(tested.items(), 1):
         axes, (dose, up, down) = drawn.add_subplot(rows, _COLUMNS, place), np.array(causal.doses).T
         axes.axhline(0, color=GREY, linewidth=0.6)
         axes.plot([*-dose[::-1], 0, *dose], [*down[::-1], 0, *up], ".-", color=HIGH if causal.passed else GREY)
         axes.set_title(f"{label(term)[:14]} {causal.deviations:+.1f}", fontsize=8)
         axes.tick_params(labelsize=6)
+    drawn.supxlabel("dose", fontsize=9)
+    drawn.supylabel("log-probability gained", fontsize=9)
     return picture(drawn)
 
 
@@ -109,7 +120,7 @@ def draw_map(mapped: Map, here: tuple[list[float], list[float]] | None = None) -
 
 def write_pack_page(path: Path, pack: Pack) -> None:
     evidence, views = read_evidence(pack), list[dict[str, Any]]()
-    metrics = ["causal probe", "Euclidean probe"][:: 1 if evidence.plan.get("causal_metric") else -1]
+    metrics = ["probe under Φ", "Euclidean probe"][:: 1 if evidence.plan.get("causal_metric") else -1]
     names = dict(zip(_COLOURS, [*metrics, "small MLP", "word counts", "length", "shuffled labels"]))
     rows = term_rows(pack, evidence)
     with drawing():

@@ -1,14 +1,10 @@
 """What an audit saw over time, kept in bounded memory."""
 
 import random
-from typing import Any
 
 from gotp_verifier import Pack, Reproduced
-from gotp_verifier.audit.findings import Findings
 from gotp_verifier.wire.attestation import UNIT
 from gotp_verifier.wire.statements import Summary
-
-from ..log.drift import describe_shift
 
 _KEPT = 2000
 
@@ -40,14 +36,3 @@ class Timeline:
             kept.append((index, values))
         elif (at := self._random.randrange(count)) < _KEPT:
             kept[at] = (index, values)
-
-    def alarms(self, findings: Findings) -> list[dict[str, Any]]:
-        found = []
-        for baseline, shift in findings.alarms:
-            pack = self.packs.get(baseline.pack)
-            term = pack.header.terms[shift.term] if pack and shift.term < len(pack.terms) else None
-            name, grade = (term.name, term.grades[baseline.side]) if term else (f"probe {shift.term}", None)
-            found.append(
-                describe_shift(shift, name) | {"pack": baseline.pack.hex(), "side": baseline.side, "grade": grade}
-            )
-        return found

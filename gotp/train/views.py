@@ -56,9 +56,11 @@ class ViewFit:
     def __init__(self, study: Study, side: Side, own: Array) -> None:
         self.study, self.side, self.own = study, side, own
         self.problem = self._problem(study.plan.causal_metric)
-        self.choice, self.scores = search(self.problem, study.repeats, study.track, f"Choosing {side} probes")
+        self.choice, self.scores = search(
+            self.problem, study.repeats, study.track, f"Trying each layer and pooling for {side} probes"
+        )
         fits = fit_layers(self.problem, self.choice, study.repeats[0])
-        self.fits = list(study.track(fits, f"Fitting {side} probes", self.problem.depth))
+        self.fits = list(study.track(fits, f"Fitting {side} probes at each layer", self.problem.depth))
         form = self.choice.form
         cue = study.cue if form.pooling != "mean" else ()
         self.view = View(form.span, form.pooling, cue, tuple(self.choice.layers.tolist()))

@@ -205,7 +205,9 @@ def _positions(reader: Reader, chats: list[Chat], track: Track) -> Array:
     """A position needs neither the cue nor the layers after the manifold's."""
     model, layer, found = reader.model, reader.pack.header.manifold.layer, []
     jobs = [reader.job(chat)._replace(cue=()) for chat in chats]
-    for batch in batches(track(jobs, "Reading paraphrases"), lambda job: len(job.tokens), BATCH_TOKENS):
+    for batch in batches(
+        track(jobs, "Reading paraphrases, to set the position's bounds"), lambda job: len(job.tokens), BATCH_TOKENS
+    ):
         pooled = pool(model, batch, islice(model.run([job.tokens for job in batch]), layer + 1))
         counts = [end - start for job in batch for start, end in job.spans]
         found += reader.place(np.array([it.vectors[0, layer, 0] for it in pooled]), counts)[0]

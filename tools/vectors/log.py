@@ -34,7 +34,7 @@ class History:
             self.tree.append(frontier, cbor.sha256(entry))
 
     def head(self, size=None):
-        return TreeHead(self.origin, size or self.size, self.tree.root(0, size or self.size))
+        return TreeHead(self.origin, size or self.size, self.tree.root(size or self.size))
 
     def note(self, key, size=None):
         return write_note(self.head(size), key.public, key.sign).encode()

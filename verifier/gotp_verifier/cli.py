@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 import typer
 
 from . import limits
+from .audit.drift import shift_sentence
 from .errors import InputError, Rejected
 from .files import read_head
 from .model.kernels import KernelsName
@@ -106,6 +107,8 @@ def report(verdicts: Iterable[Verdict], as_json: bool) -> int:
     for found in verdicts:
         reason = f" ({found['reason']})" if found["reason"] else ""
         emit(found) if as_json else say(f"{found['file']}: {found['verdict']}{reason}: {found['message']}")
+        for moved in () if as_json else found.get("moved", ()):
+            say(shift_sentence(moved))
         seen.add(found["verdict"])
     return 1 if "rejected" in seen else 3 if "unchecked" in seen else 0
 

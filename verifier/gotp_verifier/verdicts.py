@@ -9,10 +9,13 @@ from typing import Any
 from . import limits
 from .audit import bundle, transcript
 from .audit.auditor import Audit
+from .audit.drift import describe_shift
 from .audit.findings import Findings
 from .errors import InputError, Rejected, Unchecked, VerificationError, attempt
 from .files import read_head
 from .progress import track
+from .reading.library import Library
+from .reading.pack import Pack
 from .reading.values import Reading
 from .trust.keyring import Signed
 from .trust.policy import Policy
@@ -20,7 +23,7 @@ from .trust.verifier import Reproduced, Verifier
 from .wire import cbor, cose
 from .wire.attestation import Attestation
 from .wire.note import Note
-from .wire.statements import AuditReport, Revocations, Sample
+from .wire.statements import AuditReport, Baseline, Revocations, Sample, Shift
 
 Verdict = dict[str, Any]
 _STATEMENTS: dict[str, type[cose.Payload]] = {kind.media_type: kind for kind in (AuditReport, Revocations)}
@@ -43,16 +46,28 @@ def _signature_only(signed: Signed[Any]) -> Verdict:
 def _reproduced(result: Reproduced) -> Verdict:
     signed, generated = result.signed, result.signed.payload.reply is not None
     message = (
-        f"{signed.payload.model_name} {'wrote this reply and ' * generated}gives these {result.reading.table.size}"
-        f" readings bit for bit ({result.kernels} kernels); signed by {signed.signer.id.hex()[:12]}"
+        f"{signed.payload.model_name} {'wrote this reply and ' * generated}gives these readings, at every layer,"
+        f" bit for bit ({result.kernels} kernels); signed by {signed.signer.id.hex()[:12]}"
     )
     return _accepted("reproduced", signed, message) | {"generated": generated, "reading": result.reading.to_json()}
 
 
-def audit_verdict(findings: Findings, kernels: str) -> Verdict:
-    error, head = findings.error(), findings.head
-    alarms = f" Drift alarms: {len(findings.alarms)}." * bool(findings.alarms)
-    message = f"{head.origin} at {head.size:,} entries ({kernels} kernels): {findings.sentence()}{alarms}"
+def _moved(baseline: Baseline, shift: Shift, library: Library) -> Verdict:
+    (pack,) = attempt(library.pack, [baseline.pack])
+    term = pack.header.terms[shift.term] if isinstance(pack, Pack) and shift.term < len(pack.terms) else None
+    name, grade = (term.name, term.grades[baseline.side]) if term else (f"probe {shift.term}", None)
+    return describe_shift(shift, name, grade) | {"pack": baseline.pack.hex(), "side": baseline.side}
+
+
+def audit_verdict(findings: Findings, library: Library) -> Verdict:
+    error, head, kernels = findings.error(), findings.head, library.kernels_name
+    message = f"{head.origin} at {head.size:,} entries ({kernels} kernels): {findings.sentence()}"
+    if findings.extends:
+        message += f" It continues your checkpoints at {', '.join(map(str, findings.extends))} entries."
+    if findings.rotations:
+        message += f" Key rotations followed: {findings.rotations}."
+    if findings.alarms:
+        message += " The readings drifted; ask the operator what changed."
     return {
         **(failure(error) if error else {"verdict": "reproduced", "reason": None, "message": message}),
         "signer": findings.operator.hex(),
@@ -62,6 +77,7 @@ def audit_verdict(findings: Findings, kernels: str) -> Verdict:
         "reproduced": findings.reproduced,
         "bound": findings.bound,
         "alarms": len(findings.alarms),
+        "moved": [_moved(*alarm, library) for alarm in findings.alarms],
         "failures": [{"index": index, **failure(fault)} for index, fault in findings.failures],
     }
 
@@ -131,7 +147,7 @@ class Checker:
     def _bundle(self, file: Path) -> Verdict:
         with file.open("rb") as opened:
             audit = Audit(self.verifier, bundle.Bundle(opened), self.earlier, self.fixed, self.asked)
-            return audit_verdict(audit.run(self.policy, track), self.verifier.library.kernels_name)
+            return audit_verdict(audit.run(self.policy, track), self.verifier.library)
 
     def _transcript(self, file: Path) -> Verdict:
         rounds = transcript.verify_transcript(self.verifier, read_head(file, limits.MAX_SIGNED_BYTES), self.policy)

@@ -51,7 +51,12 @@ class Audit:
             raise Rejected("wrong-sample", f"the sample is {told}; check --seed and --sample")
         sizes = [it.head.size for it in earlier]
         self.findings = Findings(
-            note.head, operator, sizes, bool(header.sample), asked.seed if asked and fixed else None
+            note.head,
+            operator,
+            sizes,
+            bool(header.sample),
+            asked.seed if asked and fixed else None,
+            len(header.rotations),
         )
         self._baselines: dict[int, Baseline] = {}
         self._ledger = None if header.sample else Ledger(self._signed_baselines())

@@ -6,9 +6,11 @@ inequality an unchanged stream ever multiplies the stake by `one_in` with probab
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from ..wire.attestation import UNIT
 from ..wire.statements import Shift, TermBaseline
 
 _BINS = 16
@@ -18,6 +20,15 @@ _RESTART, _HORIZON = 16, 1024
 # A shift is given no more finely than this, as it may be the mean of only a few inputs.
 _SHIFT_STEP = 50
 _OFFSET = 2**15
+
+
+def describe_shift(shift: Shift, term: str, grade: str | None) -> dict[str, Any]:
+    return {"term": term, "grade": grade, "shift": shift.size / UNIT, "since": shift.since, "at": shift.at}
+
+
+def shift_sentence(moved: dict[str, Any], unit: str = "entry") -> str:
+    name = moved["term"] + " (a failed probe)" * (moved["grade"] == "failed")
+    return f"  {name} moved by about {moved['shift']:+.2f} sd since {unit} {moved['since']:,}; seen at {moved['at']:,}"
 
 
 class BaselineBuilder:

@@ -32,6 +32,7 @@ class Findings:
     sampled: bool
     # The auditor's seed, if the sample is known to have been drawn by it from a checkpoint fixed before.
     seed: str | None
+    rotations: int = 0
     drawn: int = 0
     reproduced: int = 0
     statements: int = 0
@@ -40,19 +41,25 @@ class Findings:
     failures: list[tuple[int, VerificationError]] = field(default_factory=list)
     alarms: list[tuple[Baseline, Shift]] = field(default_factory=list)
     rejected: bool = False
+    unchecked: bool = False
 
     def fail(self, index: int, error: VerificationError) -> None:
         self.failed += 1
         self.rejected |= isinstance(error, Rejected)
+        self.unchecked |= isinstance(error, Unchecked)
         self.failures += [(index, error)] * (len(self.failures) < _FAILURES_KEPT)
 
     @property
     def bound(self) -> float | None:
-        return upper_bound(self.drawn - self.reproduced, self.drawn) if self.sampled and self.seed else None
+        """None unless the auditor's own sample was checked in full."""
+        sound = self.sampled and self.seed and not self.unchecked
+        return upper_bound(self.drawn - self.reproduced, self.drawn) if sound else None
 
     def sentence(self) -> str:
         counted = f"{self.reproduced:,} of {self.drawn:,} reproduced"
-        if not self.sampled:
+        if self.unchecked:
+            scope = "some could not be checked, which says nothing against them"
+        elif not self.sampled:
             scope = f"every attestation in the log; {self.recomputed} of {self.statements} statements recomputed"
         elif (bound := self.bound) is None:
             scope = "the sample may be the operator's own choice, so it bounds nothing; give --seed and --checkpoint"
@@ -65,5 +72,7 @@ class Findings:
         if not self.failures:
             return None
         index, first = min(self.failures, key=lambda it: (not isinstance(it[1], Rejected), it[0]))
+        if not self.rejected:
+            return Unchecked(first.reason, f"entry {index} and {self.failed - 1:,} more could not be checked: {first}")
         message = f"{self.failed:,} failed, such as entry {index}: {first}. {self.sentence()}"
-        return (Rejected if self.rejected else Unchecked)(first.reason, message)
+        return Rejected(first.reason, message)
