@@ -16,6 +16,7 @@ from gotp_verifier.wire import cose
 
 from .common import GPT2, LARGER, SMALL, alternate, describe_machine, peak_of_child, report
 
+LENGTHS = (32, 128, 512, 2048, 8192)
 STOCK_SCRIPT = """
 import sys, torch, transformers
 transformers.logging.disable_progress_bar()
@@ -37,7 +38,7 @@ def engine(model, stock):
     def forward(rows):
         return stock.base_model(torch.tensor(rows), use_cache=False)
 
-    for count in sorted({min(it, model.architecture.context) for it in (32, 128, 512, 2048, 8192)}):
+    for count in sorted({min(it, model.architecture.context) for it in LENGTHS}):
         tokens = sample_tokens(model.checkpoint, count)
         job, long = Job(tokens, [(0, count)]), count > 512
         settings = {"warm": not long, "least": 1 if count > 2048 else 2 if long else 3}

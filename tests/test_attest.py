@@ -189,7 +189,6 @@ def test_the_commands_end_to_end(cli):
         (["verify", "old.disclosure"], "--trust"),
         (["verify", "old.disclosure", "--trust", "me.pub", "--signature-only", *TINY], "checks no model"),
         (["verify", "/dev/null", "--trust", "me.pub"], "not a plain file"),
-        (["show", "a\0b"], "not a file's name"),
         (["show", "me.pub"], "not a signed"),
         (["pack", "report", "--out", "me.key"], "not replaced"),
     ],

@@ -259,3 +259,5 @@ def test_the_starter_policy(cli, real):
     cli(*verify, "sparse.gotp")
     Path("rules/policy.toml").write_text(text.replace("coverage =", "coverge ="))
     assert "coverge" in cli(*verify, "sparse.gotp", status=2).err
+    Path("rules/policy.toml").write_text('pack_files = ["a\\u0000"]\n' + text)
+    assert "not a file's name" in cli(*verify, "sparse.gotp", status=2).err

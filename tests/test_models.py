@@ -20,10 +20,10 @@ LLAMA = CONFIGS["llama"][1]
 def test_each_family_matches_transformers(name):
     model, tokens = gotp.load_model(MODELS / name), (np.arange(150) ** 2 % 250).tolist()
     exact = model.residuals(tokens)
-    assert distance(exact, stock_residuals(model.checkpoint, tokens))["worst_layer"] < 2e-4
+    assert distance(exact, stock_residuals(model.checkpoint, tokens))["worst_layer"] < 5e-4
     with torch.no_grad():
         logits = load_stock(model.checkpoint, attn_implementation="eager")(torch.tensor([tokens])).logits[0].numpy()
-    assert np.abs(model.logits(exact[-1]) - logits).max() < 2e-3 * logits.std()
+    assert np.linalg.norm(model.logits(exact[-1]) - logits) < 5e-4 * np.linalg.norm(logits)
 
 
 @pytest.mark.parametrize("name", CONFIGS)

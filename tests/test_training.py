@@ -44,7 +44,7 @@ def planted(real_model, tmp_path_factory):
                     "shuffled": chance.random() < 0.5,
                     "keyword": keyword,
                 }
-                labels = {name: int(value) for name, value in (labels | {"length": len(text) > 72}).items()}
+                labels = {name: int(value) for name, value in (labels | {"length": len(text) > 96}).items()}
                 examples.append(Example((Turn("user", text),), "a row", labels, group=f"{term}{line}"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(corpus_files, "paraphrases", lambda pairs=corpus_files.paraphrases()[:9]: pairs)  # noqa: B008

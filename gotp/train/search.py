@@ -1,7 +1,9 @@
 """Choosing span, pooling, penalty and layer inside the folds, and scoring each row from outside its own."""
 
 import itertools
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +22,8 @@ from .ridge import FoldSums, Linear
 
 # A term with this many positive rows trusts its own best layer as much as the terms' common one.
 _OWN_LAYER_ROWS = 300
+# Each thread holds one layer's activations.
+_MOST_THREADS = 4
 
 
 class Form(NamedTuple):
@@ -115,10 +119,15 @@ def search(problem: Problem, repeats: list[Array], track: Track, label: str) -> 
     """The choice for the pack, and held-out scores [repeat, row, real | shuffled, term] of the whole procedure."""
     count, (rows, kinds, terms) = repeats[0].max() + 1, problem.labels.shape
     merits = np.zeros((len(repeats), count, len(problem.forms), problem.depth, len(problem.penalties), kinds * terms))
-    for (index, form), layer in track(list(itertools.product(enumerate(problem.forms), range(problem.depth))), label):
-        x = problem.features(layer, form)
+
+    def try_one(index: int, layer: int) -> None:
+        x = problem.features(layer, form := problem.forms[index])
         for repeat, folds in enumerate(repeats):
             merits[repeat, :, index, layer] = _inner_merits(problem, problem.sums(x, form, folds), x, folds)
+
+    tries = list(itertools.product(range(len(problem.forms)), range(problem.depth)))
+    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as threads:
+        list(track(threads.map(try_one, *zip(*tries)), label, len(tries)))
     merits = merits.reshape(*merits.shape[:-1], kinds, terms)
 
     present = (problem.labels == PRESENT) & problem.own[:, None, None]

@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 import msgspec
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from gotp_verifier import InputError, Pack
 from gotp_verifier.model.arithmetic import PROFILE
@@ -46,6 +47,16 @@ def train(
     """Activations in a given `cache` folder are kept. Those in the default one go when training succeeds."""
     plan = plan or Plan()
     plan_digest, study = plan.digest, _prepare(model, dataset, plan, cache or default_cache(), track)
+    # NumPy and SciPy each bring a pool of BLAS threads. On these many small problems the two only fight.
+    with threadpool_limits(1, "blas"):
+        pack = _fit(study, name, plan_digest)
+    if cache is None:
+        study.activations.discard()
+    return pack
+
+
+def _fit(study: Study, name: str, plan_digest: str) -> Pack:
+    model, dataset, plan = study.model, study.dataset, study.plan
     fits = {side: ViewFit(study, side, own) for side, own in _sides(dataset).items()}
 
     texts, folds = [example.text for example in dataset.examples], study.repeats[0]
@@ -88,10 +99,7 @@ def train(
         "manifold": mapped,
     }
     text = json.dumps(rounded(evidence), separators=(",", ":"))
-    pack = Pack.build(msgspec.structs.replace(draft, manifold=calibrated, evidence=text), arrays)
-    if cache is None:
-        study.activations.discard()
-    return pack
+    return Pack.build(msgspec.structs.replace(draft, manifold=calibrated, evidence=text), arrays)
 
 
 def _prepare(model: Model, dataset: Dataset, plan: Plan, cache: Path, track: Track) -> Study:
