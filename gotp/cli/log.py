@@ -95,7 +95,7 @@ def summary(path: LogPath, as_json: JsonFlag = False) -> None:
         group = tally.pack, tally.side
         merged[group] = merge(merged[group], tally) if group in merged else tally
     for group, tally in merged.items():
-        found = describe(tally, list(grades := log.grades(*group))) | {"grades": grades}
+        found: dict[str, Any] = {**describe(tally, list(grades := log.grades(*group))), "grades": grades}
         if as_json:
             emit(found)
             continue

@@ -5,12 +5,14 @@ from gotp_verifier.audit import merkle
 
 from ..database import Database
 
-# A node's key is its place in an in-order walk, which keeps each new node near the end of the table.
+_BAND = 5
 SCHEMA = "CREATE TABLE nodes (place INTEGER PRIMARY KEY, hash BLOB NOT NULL)"
 
 
 def _place(start: int, width: int) -> int:
-    return 2 * start + width - 1
+    """Levels are grouped in bands, each stored in the order of a walk, so that a proof reads few pages."""
+    below = (width.bit_length() - 1) // _BAND * _BAND
+    return (below << 52) + ((2 * start + width) >> below)
 
 
 def _places(start: int, end: int) -> list[int]:
