@@ -38,11 +38,11 @@ class FoldSums:
     def __init__(self, x: Array, targets: Array, strata: Array, folds: Array, parts: int = 1) -> None:
         # Any shift is undone by the centring in `fit`. This one only keeps float32 sums accurate.
         self._shift = x.mean(axis=0)
-        self._x, self._targets, self._folds, self._parts = x - self._shift, targets, folds, parts
-        self._members = (strata[:, None] == np.unique(strata)).astype(np.float32)
+        shifted, self._parts = x - self._shift, parts
+        membership = (strata[:, None] == np.unique(strata)).astype(np.float32)
         self._sums = {}
         for fold in np.unique(folds).tolist():
-            rows, members = self._x[folds == fold], self._members[folds == fold]
+            rows, members = shifted[folds == fold], membership[folds == fold]
             known = ~np.isnan(targets[folds == fold])
             y = np.where(known, targets[folds == fold], np.float32(0))
             known_sums = [rows[it > 0].T @ known[it > 0].astype(np.float32) for it in members.T]
