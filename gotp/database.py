@@ -74,6 +74,3 @@ class Database:
                 self.rows("COMMIT")
             finally:
                 self._connection.rollback()
-
-    def close(self) -> None:
-        self._connection.close()

@@ -51,12 +51,19 @@ def check_fresh(signed: Signed[Challenge] | Signed[Answer] | Signed[Verdict], no
 
 class Agent:
     def __init__(
-        self, attester: Attester, policy: Policy, memory: Memory, system: str | None, log: LogView | None
+        self,
+        attester: Attester,
+        policy: Policy,
+        memory: Memory,
+        system: str | None,
+        log: LogView | None,
+        clock: Callable[[], int],
     ) -> None:
         if system is not None and not 0 < len(system) <= limits.MAX_PROMPT_CHARS:
             raise InputError(f"the shared system prompt must have 1 to {limits.MAX_PROMPT_CHARS:,} characters")
         self.attester, self.key, self.policy, self.memory = attester, attester.key, policy, memory
         self._system, self._log, asking = system, log, policy.asking
+        self.clock = clock
         self._decoding = make_decoding(asking.max_tokens, asking.temperature)
         self._prompts = asking.prompts or short_prompts()
         packs = [attester.pack, *policy.packs, *shipped_packs()]
@@ -103,7 +110,7 @@ class Agent:
         if challenge.payload.decoding.max_tokens > limits.MAX_CHALLENGE_TOKENS:
             raise Rejected("too-large", f"a challenge may ask for at most {limits.MAX_CHALLENGE_TOKENS} tokens a reply")
 
-    def answer(self, challenge: Signed[Challenge], data: bytes, received: int, clock: Callable[[], int]) -> bytes:
+    def answer(self, challenge: Signed[Challenge], data: bytes, received: int) -> bytes:
         with self.memory.transaction():
             self.check_challenge(challenge, received)
             self.memory.sweep(received - limits.MAX_SESSION_SECONDS)
@@ -118,15 +125,13 @@ class Agent:
         except InputError as error:
             raise Rejected("wrong-prompt", f"a prompt of the challenge cannot be answered: {error}") from None
         written = generate(reader, chats, asked.decoding)
-        context = Context(clock(), challenge.signer.id.hex(), challenge.context.nonce)
+        context = Context(self.clock(), challenge.signer.id.hex(), challenge.context.nonce)
         signed = [sign(self.key, reader.pack, measured, reply, context) for measured, reply in written]
         log = evidence_for_peer(self._log, asked.known_size) if self._log else None
         replies = tuple(Opened(it.attestation, it.disclosure) for it in signed)
         return self.key.seal(Answer(cbor.sha256(data), replies, self._system, log), context)
 
-    def judge(
-        self, keyring: Keyring, asked: Asked, answer: Signed[Answer], data: bytes, now: int, clock: Callable[[], int]
-    ) -> Judgement:
+    def judge(self, keyring: Keyring, asked: Asked, answer: Signed[Answer], data: bytes, now: int) -> Judgement:
         """An answer that is authentic always gets a signed verdict. What cannot be checked is refused."""
         challenge, rules, replies = self.own(asked.challenge, Challenge), self.policy.rules[answer.identity], []
         try:
@@ -139,7 +144,7 @@ class Agent:
             breaches = refusal.breaches
         except VerificationError as error:
             breaches = [Breach(error.reason, str(error))]
-        context = Context(clock(), answer.signer.id.hex(), answer.context.nonce)
+        context = Context(self.clock(), answer.signer.id.hex(), answer.context.nonce)
         return Judgement(self.key.seal(Verdict(cbor.sha256(data), tuple(breaches)), context), breaches, replies)
 
     def own(self, data: bytes, kind: type[P]) -> Signed[P]:

@@ -60,7 +60,8 @@ async def exchange_async(
                 client.stream("POST" if body else "GET", url.rstrip("/") + path, content=body) as response,
             ):
                 async for chunk in response.aiter_raw():
-                    if len(data := data + chunk) > limits.MAX_PACKET_BYTES:
+                    data += chunk
+                    if len(data) > limits.MAX_PACKET_BYTES:
                         raise Rejected("too-large", f"the peer sent more than {limits.MAX_PACKET_BYTES:,} bytes")
         except TimeoutError:
             raise Unavailable(f"{url} did not finish answering in {timeout:g} s; try a longer --timeout") from None

@@ -1,12 +1,13 @@
 """What stands between a transport and the model: a rate for each peer, and one bounded queue."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from gotp_verifier import GotpError, Unavailable, VerificationError
+from gotp_verifier import GotpError, Rejected, Unavailable
 
 from .party import Outcome, Party
 
@@ -23,11 +24,12 @@ class Busy(Unavailable):
 
 
 def problem(error: GotpError) -> dict[str, str | int]:
-    """RFC 9457 members. A fault of our own is not described to the peer, as it may name our files."""
+    """RFC 9457 members. A fault of our own is logged and not described to the peer, as it may name our files."""
     if isinstance(error, Busy):
         return {"status": error.status, "detail": str(error)}
-    if isinstance(error, VerificationError) and error.verdict == "rejected":
+    if isinstance(error, Rejected):
         return {"status": _STATUS.get(error.reason, 403), "reason": error.reason, "detail": str(error)}
+    logging.getLogger("gotp").error("cannot answer: %s", error)
     return {"status": 503, "detail": "this agent cannot answer now; its operator has been told why"}
 
 

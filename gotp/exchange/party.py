@@ -97,7 +97,7 @@ class Party:
         clock: Callable[[], int] = system_time,
     ) -> None:
         self.key, self.memory, self._clock = attester.key, memory or Memory(default_path(attester.key)), clock
-        self.agent = Agent(attester, policy, self.memory, system, log)
+        self.agent = Agent(attester, policy, self.memory, system, log, clock)
 
     def hello(self) -> bytes:
         return cbor.encode(Hello(self.key.public.id, self.key.rotations))
@@ -107,6 +107,7 @@ class Party:
         agent, peer = self.agent, cbor.decode(hello, Hello, "hello", limits.MAX_PACKET_BYTES)
         keyring = agent.keyring(peer.rotations, peer.key_id, now := self._clock())
         asked = agent.ask(keyring, peer.key_id, now)
+        # Opened as a peer would open it, so that a challenge to ourselves is refused before it is sent.
         challenge = transcript.open_challenge(Keyring([self.key.public]), asked.challenge)
 
         second = _packet((yield self._send(challenge=asked.challenge)))
@@ -116,13 +117,13 @@ class Party:
         if countered:
             transcript.check_follows(counter := transcript.open_challenge(keyring, countered), answer, answered)
             agent.check_challenge(counter, now)
-        judged = agent.judge(keyring, asked, answer, answered, now, self._clock)
+        judged = agent.judge(keyring, asked, answer, answered, now)
         rounds = [Round(asked.challenge, answered, judged.verdict)]
         if not countered or judged.breaches:
             yield self._send(verdict=judged.verdict)
             return self._conclude(keyring, peer.key_id, rounds, judged, None)
 
-        ours = agent.answer(counter, countered, now, self._clock)
+        ours = agent.answer(counter, countered, now)
         told = _present(_packet((yield self._send(verdict=judged.verdict, answer=ours))).verdict, "verdict")
         check_fresh(verdict := transcript.open_verdict(keyring, told, agent.own(ours, Answer), ours), self._clock())
         return self._conclude(keyring, peer.key_id, [*rounds, Round(countered, ours, told)], judged, verdict)
@@ -143,7 +144,7 @@ class Party:
 
     def session(self, exchange: bytes) -> Session:
         """For messages after an exchange that both sides accepted. `exchange` is its outcome's id."""
-        return Session(self.agent, exchange, self._clock)
+        return Session(self.agent, exchange)
 
     def _admit_challenge(self, keyring: Keyring, data: bytes, now: int) -> Admitted:
         challenge = transcript.open_challenge(keyring, data)
@@ -155,7 +156,7 @@ class Party:
         return Admitted(challenge.identity, True, partial(self._answer, keyring, challenge, data, now))
 
     def _answer(self, keyring: Keyring, challenge: Signed[Challenge], data: bytes, received: int) -> tuple[bytes, None]:
-        answer, now = self.agent.answer(challenge, data, received, self._clock), self._clock()
+        answer, now = self.agent.answer(challenge, data, received), self._clock()
         counter = (
             self.agent.ask(keyring, challenge.signer.id, now, cbor.sha256(answer)) if challenge.payload.mutual else None
         )
@@ -183,7 +184,7 @@ class Party:
         def work() -> tuple[bytes, Outcome]:
             if not counter:
                 return self._send(), self._conclude(keyring, verdict.signer.id, rounds, None, verdict)
-            judged = agent.judge(keyring, counter, answer, answered, now, self._clock)
+            judged = agent.judge(keyring, counter, answer, answered, now)
             both = [*rounds, Round(counter.challenge, answered, judged.verdict)]
             return self._send(verdict=judged.verdict), self._conclude(keyring, verdict.signer.id, both, judged, verdict)
 

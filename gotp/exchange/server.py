@@ -1,7 +1,6 @@
 """The exchange as a FastAPI app, to run alone or to mount in another."""
 
 import asyncio
-import logging
 from http import HTTPStatus
 from typing import Any
 
@@ -29,7 +28,8 @@ async def _body(request: Request) -> bytes:
     try:
         async with asyncio.timeout(_BODY_SECONDS):
             async for chunk in request.stream():
-                if len(data := data + chunk) > limits.MAX_PACKET_BYTES:
+                data += chunk
+                if len(data) > limits.MAX_PACKET_BYTES:
                     raise Rejected("too-large", f"a packet may have at most {limits.MAX_PACKET_BYTES:,} bytes")
     except (TimeoutError, ClientDisconnect):
         raise HTTPException(408, f"a packet must arrive whole within {_BODY_SECONDS} s") from None
@@ -53,8 +53,6 @@ def create_app(gate: Gate) -> FastAPI:
 
     @app.exception_handler(GotpError)
     async def refused(_: Request, error: GotpError) -> Response:
-        if not isinstance(error, Busy | Rejected):
-            logging.getLogger("gotp").error("cannot answer: %s", error)
         return _problem_response(
             problem(error), {"retry-after": str(error.retry_after)} if isinstance(error, Busy) else None
         )

@@ -49,8 +49,8 @@ class Received:
 
 
 class Session:
-    def __init__(self, agent: Agent, exchange: bytes, clock: Callable[[], int]) -> None:
-        self._agent, self.exchange, self._clock = agent, exchange, clock
+    def __init__(self, agent: Agent, exchange: bytes) -> None:
+        self._agent, self.exchange, self._clock = agent, exchange, agent.clock
         self.peer = self._meeting().peer
 
     def write(self, conversation: str, chat: Input, max_tokens: int = DEFAULT_MAX_TOKENS, **sampling: Any) -> Message:

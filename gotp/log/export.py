@@ -22,7 +22,8 @@ class Export:
     ) -> None:
         self._log, checkpoint = log, checkpoint or log.checkpoint()
         self.head = head = read_note(checkpoint.encode()).head
-        if head.size > log.head().size or (head.origin, head.root) != (log.head().origin, log.tree.root(head.size)):
+        latest = log.head()
+        if head.size > latest.size or (head.origin, head.root) != (latest.origin, log.tree.root(head.size)):
             raise Rejected(
                 "history-rewritten", f"the checkpoint is not one of {log.database.path}, or that log was changed"
             )

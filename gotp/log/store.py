@@ -110,8 +110,7 @@ class Log(LogView):
         signers = [cose.unseal(rotation).key_id for rotation in line]
         if current in signers:
             self.database.rows("UPDATE state SET key_id = ?", self.key.public.id)
-        with self.writing():
-            self._record_rotations(self.key, line[signers.index(current) :] if current in signers else ())
+        self._record_rotations(self.key, line[signers.index(current) :] if current in signers else ())
 
     def _record_rotations(self, key: SigningKey, rotations: tuple[bytes, ...]) -> None:
         with self.writing() as frontier:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -43,12 +43,6 @@ class LogView:
     def __init__(self, path: StrPath, create: bool = False) -> None:
         self.database = Database(Path(path), b"GTPL", _SCHEMA, create)
         self.tree = tree.Tree(self.database)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.database.close()
 
     def checkpoint(self) -> str:
         """The latest one, as a C2SP signed note."""
