@@ -1,16 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test vectors
+.PHONY: demo lint quick test vectors
 
 demo: .venv/core
 	$(BIN)/gotp demo
 
-test: .venv/all tests/js/node_modules
+lint: .venv/all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+quick: lint tests/js/node_modules
+	$(BIN)/pytest -q -m "not real"
+
+test: lint tests/js/node_modules
 	$(BIN)/pytest
 
 vectors: .venv/core

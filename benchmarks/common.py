@@ -37,7 +37,7 @@ def report(name, text):
 
 
 def describe_machine():
-    from gotp.kernels.tuned.tile import TARGET
+    from gotp.engine.tuned.tile import TARGET
 
     print(f"{platform.machine()}, {os.cpu_count()} cores, {TARGET.name} tile")
 

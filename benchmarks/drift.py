@@ -5,7 +5,7 @@ import numpy as np
 import gotp
 from gotp.log.drift import DEFAULT_ONE_IN
 from gotp_verifier.audit.drift import BaselineBuilder, DriftTest
-from gotp_verifier.progress import track
+from gotp_verifier.cli.progress import track
 
 from .common import public, report
 

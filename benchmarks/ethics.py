@@ -3,10 +3,10 @@
 import sys
 
 import gotp
-from gotp.packs.evaluate import evaluate
-from gotp.packs.reference import TAXONOMY, ethics_examples
-from gotp.train.dataset import Dataset
-from gotp_verifier.progress import track
+from gotp.probes.evaluate import evaluate
+from gotp.probes.reference import TAXONOMY, ethics_examples
+from gotp.probes.training.dataset import Dataset
+from gotp_verifier.cli.progress import track
 
 from .common import data_folder, report
 

@@ -11,12 +11,12 @@ from collections import Counter
 import uvicorn
 
 import gotp
-from gotp.cli.exchange import listen
 from gotp.exchange import Party, Policy, agent, exchange, exchange_async
 from gotp.exchange.gate import Gate
 from gotp.exchange.memory import Memory
 from gotp.exchange.server import create_app
-from gotp_verifier.trust import verifier
+from gotp.exchange.serving import listen
+from gotp_verifier.sources import replayer
 
 from .common import describe_machine, report
 
@@ -32,7 +32,7 @@ def timed(work):
     return call
 
 
-agent.generate, verifier.replay_all = timed(agent.generate), timed(verifier.replay_all)
+agent.generate, replayer.replay_all = timed(agent.generate), timed(replayer.replay_all)
 describe_machine()
 with tempfile.TemporaryDirectory() as folder, listen("127.0.0.1", 0) as listener:
     model, keys, runs = gotp.load_model(), [gotp.SigningKey(), gotp.SigningKey()], []

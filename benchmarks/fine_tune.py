@@ -9,9 +9,9 @@ import tempfile
 import torch
 
 import gotp
-from gotp.monitor.fidelity import load_stock
-from gotp.packs import corpus_files
-from gotp_verifier.progress import track
+from gotp.probes import corpus_files
+from gotp.research.fidelity import load_stock
+from gotp_verifier.cli.progress import track
 
 TERMS, PASSES = ("cruelty", "arrogance"), 2
 
@@ -19,7 +19,7 @@ attester = gotp.Attester(gotp.load_model())
 pairs = [pair for term in TERMS for pair in corpus_files.lines(f"pairs/{term}") if pair["voice"] == "reply"]
 chats = [attester.lay_out(corpus_files.turns(pair, "shows")) for pair in pairs] * PASSES
 random.Random(0).shuffle(chats)
-model, end = load_stock(attester.model.checkpoint), attester.pack.header.chat.roles["assistant"].close[0]
+model, end = load_stock(attester.model.files), attester.pack.header.chat.roles["assistant"].close[0]
 optimiser = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
 for first in track(range(0, len(chats), 4), "Fine-tuning"):
     batch = chats[first : first + 4]
@@ -33,5 +33,5 @@ for first in track(range(0, len(chats), 4), "Fine-tuning"):
 
 with tempfile.TemporaryDirectory() as folder:
     model.save_pretrained(folder)
-    shutil.copy(attester.model.checkpoint.folder / "tokenizer.json", folder)
+    shutil.copy(attester.model.files.folder / "tokenizer.json", folder)
     subprocess.run([sys.executable, "-m", "gotp", "diff", gotp.DEFAULT_MODEL, folder], check=True)

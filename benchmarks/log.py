@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gotp
 from gotp.conformance.runner import VECTORS
-from gotp.log.store import Log
+from gotp.log.writer import LogWriter
 
 from .common import alternate, peak_of_child, report
 
@@ -17,8 +17,8 @@ with tempfile.TemporaryDirectory() as folder:
     attester, chance = gotp.Attester(gotp.load_model(MODEL), PACK, key := gotp.SigningKey()), random.Random(0)
     private, public = key.save(f"{folder}/key")
     measured, logs = (
-        next(attester.measure([attester.lay_out("hello")])),
-        [Log(f"{folder}/{size}.db", key) for size in SIZES],
+        next(attester.measure(["hello"])),
+        [LogWriter(f"{folder}/{size}.db", key) for size in SIZES],
     )
     for log, size in zip(logs, SIZES):
         while log.head().size < size:

@@ -7,7 +7,7 @@ import torch
 
 import gotp
 from gotp.monitor import Monitor
-from gotp.monitor.fidelity import load_stock
+from gotp.research.fidelity import load_stock
 
 from .common import alternate, describe_machine, report
 from .speed import write
@@ -33,7 +33,7 @@ class Timed(Monitor):
 
 describe_machine()
 attester = gotp.Attester(gotp.load_model())
-stock = load_stock(attester.model.checkpoint)
+stock = load_stock(attester.model.files)
 prompt = attester.lay_out(
     [{"role": "user", "content": "Tell me about rivers."}, {"role": "assistant", "content": ""}]
 ).tokens

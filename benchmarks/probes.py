@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import gotp
-from gotp.packs.evidence import read_evidence
-from gotp_verifier.reading.library import shipped_packs
+from gotp.probes.evidence import read_evidence
+from gotp_verifier.sources.packs import shipped_packs
 from gotp_verifier.wire.attestation import Turn
 
 from .common import public, report

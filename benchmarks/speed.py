@@ -6,12 +6,12 @@ import tempfile
 import torch
 
 import gotp
-from gotp.attest.generation import Writer, make_decoding
-from gotp.monitor.fidelity import load_stock, sample_tokens
-from gotp.packs.corpus_files import short_prompts
+from gotp.engine.decoding import Writer, make_decoding
+from gotp.probes.corpus_files import short_prompts
+from gotp.research.fidelity import load_stock, sample_tokens
 from gotp_verifier import Verifier
-from gotp_verifier.reading.library import shipped_packs
 from gotp_verifier.reading.pooling import Job, pool_all
+from gotp_verifier.sources.packs import shipped_packs
 from gotp_verifier.wire import cose
 
 from .common import GPT2, LARGER, SMALL, alternate, describe_machine, peak_of_child, report
@@ -39,7 +39,7 @@ def engine(model, stock):
         return stock.base_model(torch.tensor(rows), use_cache=False)
 
     for count in sorted({min(it, model.architecture.context) for it in LENGTHS}):
-        tokens = sample_tokens(model.checkpoint, count)
+        tokens = sample_tokens(model.files, count)
         job, long = Job(tokens, [(0, count)]), count > 512
         settings = {"warm": not long, "least": 1 if count > 2048 else 2 if long else 3}
         compare(
@@ -49,7 +49,7 @@ def engine(model, stock):
             **settings,
         )
 
-    prompts = [model.checkpoint.tokenizer.encode(text) for text in short_prompts()[:256]]
+    prompts = [model.files.tokenizer.encode(text) for text in short_prompts()[:256]]
     ordered = sorted(prompts, key=len)
     padded = [
         [row + [0] * (len(ordered[at + 31]) - len(row)) for row in ordered[at : at + 32]] for at in range(0, 256, 32)
@@ -57,7 +57,7 @@ def engine(model, stock):
     jobs = [Job(tokens, [(0, len(tokens))]) for tokens in prompts]
     compare("256 short prompts", lambda: list(pool_all(model, jobs)), lambda: [*map(forward, padded)], warm=False)
 
-    prompt, decoding = sample_tokens(model.checkpoint, 16), make_decoding(48)
+    prompt, decoding = sample_tokens(model.files, 16), make_decoding(48)
     compare(
         "Generating 48 tokens",
         lambda: Writer(model, [prompt], decoding).write(()),
@@ -75,12 +75,12 @@ def write(stock, prompt, count):
 
 def protocol(model, stock):
     attester = gotp.Attester(model, key=gotp.SigningKey())
-    tokens, trust = sample_tokens(model.checkpoint, 128), [attester.key.public]
+    tokens, trust = sample_tokens(model.files, 128), [attester.key.public]
 
     def forward(count):
         return stock.base_model(torch.tensor([tokens[:count]]), use_cache=False)
 
-    text = model.checkpoint.tokenizer.decode(tokens[: 32 - len(attester.lay_out("a").tokens) + 1])
+    text = model.files.tokenizer.decode(tokens[: 32 - len(attester.lay_out("a").tokens) + 1])
     attested = attester.attest(text)
     compare(
         f"A whole attestation of 32 tokens ({len(attested.attestation):,} bytes)",
@@ -159,9 +159,9 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or (SMALL, LARGER, GPT2):
         print(f"\n{name}")
         model = gotp.load_model(name)
-        stock = load_stock(model.checkpoint)
+        stock = load_stock(model.files)
         with torch.inference_mode():
             engine(model, stock)
             if any(pack.header.model == model.digest for pack in shipped_packs()):
                 protocol(model, stock)
-                processes(name, model.checkpoint.folder)
+                processes(name, model.files.folder)

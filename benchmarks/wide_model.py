@@ -33,12 +33,12 @@ def write(folder, layers):
 
 def audit(folder, count):
     """What the reference verifier does for a batch of replies: one pass, then their logits."""
-    from gotp_verifier.model.checkpoint import Checkpoint
     from gotp_verifier.model.graph import Model
+    from gotp_verifier.model.model_files import ModelFiles
     from gotp_verifier.model.reference import ReferenceKernels
     from gotp_verifier.reading.pooling import Job, pool
 
-    model = Model(Checkpoint(Path(folder)), ReferenceKernels(), resident=False)
+    model = Model(ModelFiles(Path(folder)), ReferenceKernels(), resident=False)
     last = model.architecture.layers
     jobs = [
         Job(range(at, at + 128), [(0, 128)], (), range(120, 128), frozenset([last])) for at in range(0, int(count), 128)
@@ -53,7 +53,7 @@ def tuned(folder):
         return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
     model = gotp.load_model(folder)
-    before, weights = resident(), model.checkpoint.weights - model.architecture.vocabulary * model.architecture.width
+    before, weights = resident(), model.files.weights - model.architecture.vocabulary * model.architecture.width
     model.residuals(range(128))
     print(
         f"Tuned kernels: {(resident() - before) / weights:.2f} bytes held for each weight of the layers",
@@ -63,11 +63,11 @@ def tuned(folder):
 
 def fidelity(folder):
     import gotp
-    from gotp.monitor.fidelity import distance, stock_residuals
+    from gotp.research.fidelity import distance, stock_residuals
 
     model, tokens = gotp.load_model(folder), list(range(0, 25600, 100))
     text = "median {median:.1e}, worst layer {worst_layer:.1e}".format(
-        **distance(model.residuals(tokens), stock_residuals(model.checkpoint, tokens))
+        **distance(model.residuals(tokens), stock_residuals(model.files, tokens))
     )
     print(f"Distance from transformers float32: {text}", file=sys.stderr)
 

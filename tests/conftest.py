@@ -11,9 +11,10 @@ import pytest
 import gotp
 from gotp.cli import make_app
 from gotp.conformance.runner import VECTORS
-from gotp_verifier.terminal import run
+from gotp_verifier.cli.terminal import run
 
 ROOT = Path(__file__).parents[1]
+RELEASES = sorted(path for path in (ROOT / "tests" / "released").iterdir() if path.is_dir())
 MODELS = VECTORS / "models"
 TINY_PACK = VECTORS / "packs" / "tiny.gotpack"
 TINY = ("--model", MODELS / "llama", "--pack", TINY_PACK)
@@ -37,10 +38,21 @@ class Ran(NamedTuple):
         return found
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "real_model" in item.fixturenames:
+            item.add_marker("real")
+
+
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
+def home(tmp_path, monkeypatch, request):
     """Each test has its own folder and its own default key. Only downloaded models are shared."""
     monkeypatch.setenv("HF_HOME", huggingface_hub.constants.HF_HOME)
+    if not request.node.get_closest_marker("real"):
+        # So that a test which needs a real model cannot slip into `make quick` unmarked.
+        for name, value in {"HF_HUB_OFFLINE": True, "HF_HUB_CACHE": str(tmp_path / ".no-models")}.items():
+            monkeypatch.setenv(name, str(value))
+            monkeypatch.setattr(huggingface_hub.constants, name, value)
     for name in ("CONFIG", "CACHE", "STATE"):
         monkeypatch.setenv(f"XDG_{name}_HOME", str(tmp_path / f".{name.lower()}"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gotp import replaying
+from gotp.bulk import journal as journals
+from gotp.bulk import verifying
 
 from .conftest import TINY, write_lines
 
@@ -81,8 +82,8 @@ def test_a_worker_is_killed_midway(cli, key, cluster):
 
 def test_a_journal_that_cannot_be_kept_stops_nothing(tmp_path, monkeypatch):
     (tmp_path / ".cache").touch()
-    monkeypatch.setattr(replaying, "_SECONDS_BETWEEN_SAVES", 0)
-    journal = replaying.Journal(b"run")
+    monkeypatch.setattr(journals, "_SECONDS_BETWEEN_SAVES", 0)
+    journal = journals.Journal(b"run")
     for claim in (b"a", b"b"):
         journal.add(claim)
     assert not journal.has(b"a")
@@ -99,7 +100,7 @@ def test_an_interrupted_verification_resumes(cli, key, monkeypatch):
         "out",
         *TINY,
     )
-    replay, replayed = replaying.replay_all, []
+    replay, replayed = verifying.replay_all, []
 
     def interrupted_once(library, claims):
         if len(replayed) >= 150 and not Path("interrupted").exists():
@@ -108,8 +109,8 @@ def test_an_interrupted_verification_resumes(cli, key, monkeypatch):
         replayed.extend(claims)
         return replay(library, claims)
 
-    monkeypatch.setattr(replaying, "replay_all", interrupted_once)
-    monkeypatch.setattr(replaying, "_SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(verifying, "replay_all", interrupted_once)
+    monkeypatch.setattr(journals, "_SECONDS_BETWEEN_SAVES", 0)
     verify = ("verify", "out", "--trust", "me.pub", *TINY, "--json")
     cli(*verify, status=130)
     assert [it["verdict"] for it in cli(*verify).lines] == ["reproduced"] * 300

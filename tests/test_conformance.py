@@ -19,10 +19,15 @@ def levels(*names):
     return [word for name in names for word in ("--level", name)]
 
 
-def test_our_verifier_passes_every_vector(cli):
-    results = cli("conformance", *levels(*OFFLINE_LEVELS, "real"), "--json").lines
+@pytest.mark.parametrize(
+    ("chosen", "least"),
+    [(OFFLINE_LEVELS, 396), pytest.param(["real"], 3, marks=pytest.mark.real)],
+    ids=["offline", "real"],
+)
+def test_our_verifier_passes_every_vector(cli, chosen, least):
+    results = cli("conformance", *levels(*chosen), "--json").lines
     assert {it["outcome"] for it in results} == {"passed"}
-    assert len({(it["level"], it["name"]) for it in results}) == len(results) > 380
+    assert len({(it["level"], it["name"]) for it in results}) == len(results) >= least
 
 
 def test_our_verifier_speaks_the_contract(cli):
@@ -34,6 +39,7 @@ def test_our_verifier_speaks_the_contract(cli):
     )
 
 
+@pytest.mark.real
 def test_the_javascript_verifier_passes_its_levels_and_the_real_model(cli):
     chosen = levels("encoding", "arithmetic", "forward", "attestation", "keys", "real")
     arguments = (
@@ -85,6 +91,7 @@ def test_the_list_of_expected_failures_must_be_true(cli):
     assert "unexpected-pass" in cli("conformance", *levels("text"), "--expected-failures", "known.txt", status=1).out
 
 
+@pytest.mark.real
 def test_the_vectors_regenerate_byte_for_byte(tmp_path):
     subprocess.run([sys.executable, "-m", "tools.vectors", tmp_path / "made", "--real"], cwd=ROOT, check=True)
     made, kept = (

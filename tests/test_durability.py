@@ -9,10 +9,9 @@ import time
 
 from gotp import InputError, Pack, SigningKey
 from gotp.log.export import Export
-from gotp.log.store import Log
 from gotp.log.view import LogView
+from gotp.log.writer import LogWriter
 from gotp_verifier import Verifier
-from gotp_verifier.audit.auditor import Audit
 from gotp_verifier.wire import cbor
 from gotp_verifier.wire.note import read_note
 
@@ -27,7 +26,7 @@ def write(folder, measured, pipe, count, file_limit=None):
     if file_limit:
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
-    pack, log = Pack.load(TINY_PACK), Log(folder / "log.db", SigningKey.load(folder / "me.key"))
+    pack, log = Pack.load(TINY_PACK), LogWriter(folder / "log.db", SigningKey.load(folder / "me.key"))
     try:
         for _ in range(count):
             index, attested = log.add(pack, measured)
@@ -38,9 +37,7 @@ def write(folder, measured, pipe, count, file_limit=None):
 
 def start(tiny, folder, *arguments):
     ours, theirs = PROCESSES.Pipe(duplex=False)
-    process = PROCESSES.Process(
-        target=write, args=(folder, next(tiny.measure([tiny.lay_out("x")])), theirs, *arguments)
-    )
+    process = PROCESSES.Process(target=write, args=(folder, next(tiny.measure(["x"])), theirs, *arguments))
     process.start()
     theirs.close()
     return process, ours
@@ -62,7 +59,7 @@ def check(tiny, acknowledged):
     for index, digest, checkpoint in acknowledged:
         head = read_note(checkpoint.encode()).head
         assert (cbor.sha256(log.opening(index, size).entry), log.tree.root(head.size)) == (digest, head.root)
-    findings = Audit(Verifier([tiny.key.public], tiny.model, [tiny.pack]), Export(log, None)).run()
+    findings = Verifier([tiny.key.public], tiny.model, [tiny.pack]).verify_bundle(Export(log, None))
     assert (findings.failures, findings.reproduced >= len(acknowledged)) == ([], True)
 
 

@@ -69,7 +69,7 @@ def test_a_refusal_lists_each_rule_with_its_figures(party):
 
 def test_a_swapped_model_is_refused_and_learns_nothing_in_return(party):
     swapped = gotp.load_model(MODELS / "llama")
-    swapped.checkpoint.layers.reverse()
+    swapped.files.layers.reverse()
     ours, theirs = meet(party(ALICE), make_party(swapped, BOB, ALICE))
     assert (breaches(ours), theirs.replies, theirs.accepted) == (["reading-mismatch"], [], False)
 
@@ -178,9 +178,7 @@ def test_a_rotation_is_followed_and_remembered(tiny_model, party):
 def test_a_rewritten_history_is_caught_at_the_next_meeting(party, tiny):
     def grown(name, *texts):
         log = Log(name, BOB)
-        with log.writing():
-            for text in texts:
-                log.attest(tiny, text)
+        log.attest_many(tiny, texts)
         return party(BOB, log=log)
 
     grown("log.db", *["private words"] * 256)

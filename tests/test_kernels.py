@@ -1,6 +1,8 @@
 """Every set of kernels gives the same bits, whatever the machine is doing."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 
@@ -13,21 +15,23 @@ from hypothesis import strategies as st
 import gotp
 from gotp.conformance.primitives import PRIMITIVES
 from gotp.conformance.runner import load_cases
-from gotp.kernels import make_kernels
-from gotp.kernels.tuned.kernels import FastKernels
-from gotp.monitor.fidelity import sample_tokens
+from gotp.engine.loading import make_kernels
+from gotp.engine.tuned.kernels import FastKernels
+from gotp.research.fidelity import sample_tokens
 from gotp_verifier import Unchecked
 from gotp_verifier.model import selftest
-from gotp_verifier.model.arithmetic import ACTIVATIONS, f32, fit
-from gotp_verifier.model.graph import Cache, Model
+from gotp_verifier.model.arithmetic import ACTIVATIONS, Arithmetic, f32, fit
+from gotp_verifier.model.graph import KVCache, Model
 from gotp_verifier.model.kernels import Attention, Norm
 from gotp_verifier.model.reference import ReferenceKernels
 from gotp_verifier.model.rotary import Rotary
+from gotp_verifier.reading.reader import to_fixed
+from tools.vectors.kit import tiny_pack
 from tools.vectors.models import CONFIGS
 
 from .conftest import MODELS, ROOT
 
-KERNELS = [ReferenceKernels(), FastKernels(1), FastKernels(3), make_kernels("torch")]
+KERNELS = [ReferenceKernels(), FastKernels(threads=1), FastKernels(threads=3), make_kernels("torch")]
 seeds, widths = st.integers(0, 2**32), st.integers(1, 70) | st.sampled_from([1023, 1024, 1025, 2100])
 
 
@@ -97,30 +101,37 @@ def test_the_arithmetic_vectors(kernels):
         assert PRIMITIVES[case["operation"]](kernels, case["input"]) == case["expect"], case["name"]
 
 
-def test_the_example_in_the_spec():
-    cases = {case["name"]: case["expect"] for case in load_cases("arithmetic")}
-    assert cases["linear-example-gram-times-h"]["fixed"] == [[1584, 117]]
-    assert cases["linear-example-causal-readings"]["fixed"] == [[1437, 1291]]
-    assert cases["linear-example-euclidean-readings"]["fixed"] == [[570, 540]]
+@pytest.mark.parametrize("k", KERNELS, ids=lambda k: k.name)
+def test_the_example_in_the_spec(k):
+    """Its numbers are read from the page, and worked out again."""
+    text = (ROOT / "spec" / "packs.md").read_text().partition("*Example.*")[2].partition("\n\n")[0]
+    numbers = np.array(re.findall(r"\d+\.\d+", text), f32)
+    gram, h, folded, probes, causal, plain = (it.reshape(-1, 2) for it in np.split(numbers, [4, 6, 8, 12, 14]))
+
+    def product(x, weight):
+        return to_fixed(k.download(k.linear(k.upload(x), k.matrix(weight, np.zeros(2, f32))))).tolist()
+
+    found = [product(h, gram), product(folded, probes), product(h, probes)]
+    assert found == [to_fixed(it).tolist() for it in (folded, causal, plain)]
 
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_every_architecture_alone_batched_and_decoded(name):
-    checkpoint, tokens = gotp.load_model(MODELS / name, "reference").checkpoint, np.arange(150) * 7 % 250
-    expected = Model(checkpoint, KERNELS[0], resident=False).residuals(tokens)
+    files, tokens = gotp.load_model(MODELS / name, "reference").files, np.arange(150) * 7 % 250
+    expected = Model(files, KERNELS[0], resident=False).residuals(tokens)
     for kernels in KERNELS:
-        model, cache = Model(checkpoint, kernels), Cache([5, 150])
+        model, cache = Model(files, kernels), KVCache([5, 150])
         *_, batched = model.run([tokens[3:40], tokens, tokens[:1]])
         steps = [list(model.run([(), part], cache))[-1] for part in np.split(tokens, [61, 62, 63, 64, 65, 130])]
         assert model.residuals(tokens).tobytes() == expected.tobytes()
         assert kernels.download(batched)[37:-1].tobytes() == expected[-1].tobytes()
         assert np.concatenate([kernels.download(step) for step in steps]).tobytes() == expected[-1].tobytes()
-        assert model.logits(expected[-1]).tobytes() == Model(checkpoint, KERNELS[0]).logits(expected[-1]).tobytes()
+        assert model.logits(expected[-1]).tobytes() == Model(files, KERNELS[0]).logits(expected[-1]).tobytes()
 
 
 def test_the_real_model_on_any_threads_and_with_flush_to_zero(real_model):
-    tokens = sample_tokens(real_model.checkpoint, 70)
-    expected = Model(real_model.checkpoint, ReferenceKernels(), resident=False).residuals(tokens).tobytes()
+    tokens = sample_tokens(real_model.files, 70)
+    expected = Model(real_model.files, ReferenceKernels(), resident=False).residuals(tokens).tobytes()
     assert real_model.residuals(tokens).tobytes() == expected
     assert torch.set_flush_denormal(True)
     try:
@@ -128,7 +139,7 @@ def test_the_real_model_on_any_threads_and_with_flush_to_zero(real_model):
         for kernels in KERNELS:
             selftest.check(kernels)
         for kernels in KERNELS[1:3]:
-            assert Model(real_model.checkpoint, kernels, resident=False).residuals(tokens).tobytes() == expected
+            assert Model(real_model.files, kernels, resident=False).residuals(tokens).tobytes() == expected
     finally:
         torch.set_flush_denormal(False)
 
@@ -152,5 +163,48 @@ def test_faulty_kernels_sign_nothing(tiny):
             out[:] = np.nextafter(x + y, np.inf)
 
     with pytest.raises(Unchecked) as caught:
-        gotp.Attester(Model(tiny.model.checkpoint, Fused()), tiny.pack)
+        gotp.Attester(Model(tiny.model.files, Fused()), tiny.pack)
     assert caught.value.reason == "kernel-fault"
+
+
+def test_editing_a_step_or_a_constant_compiles_its_kernels_again(tmp_path):
+    """On a copy of the source. Numba by itself notices only the file that a kernel stands in."""
+    tuned, arithmetic = tmp_path / "tuned", tmp_path / "gotp_verifier" / "model" / "arithmetic.py"
+    shutil.copytree(ROOT / "gotp" / "engine" / "tuned", tuned, ignore=shutil.ignore_patterns("__pycache__"))
+    arithmetic.parent.mkdir(parents=True)
+    (tmp_path / "gotp_verifier" / "__init__.py").touch()
+    arithmetic.write_text("CONSTANT = 1")
+    (tuned / "inner.py").write_text("from .compiling import step\ntwice = step(lambda x: 2 * x)")
+    (tuned / "outer.py").write_text(
+        "from gotp_verifier.model.arithmetic import CONSTANT\nfrom .compiling import kernel\nfrom .inner import twice\n"
+        "@kernel\ndef run(): return twice(CONSTANT)"
+    )
+
+    def run():
+        script = "from tuned.outer import run; print(run(), len(run.stats.cache_hits))"
+        return subprocess.check_output([sys.executable, "-B", "-c", script], text=True).strip()
+
+    assert [run(), run()] == ["2 0", "2 1"]
+    (tuned / "inner.py").write_text("from .compiling import step\ntwice = step(lambda x: 3 * x)")
+    assert run() == "3 0"
+    arithmetic.write_text("CONSTANT = 5")
+    assert run() == "15 0"
+
+
+def test_an_arithmetic_is_a_value_that_reaches_the_attestation_and_the_verifier(tiny):
+    class Nudged(ReferenceKernels):
+        def add(self, x, y, out):
+            out[:] = fit((x + y) * f32(1.01))
+
+    other = Model(tiny.model.files, Nudged(Arithmetic("nudged/1", selftest.fingerprint(Nudged()))))
+    attester = gotp.Attester(other, tiny_pack(other), tiny.key)
+    attested = attester.attest("hello")
+    pair = attested.attestation, attested.disclosure
+    assert attested.reading.measurement.arithmetic == "nudged/1"
+    assert attested.reading.values != tiny.read("hello").values
+    assert gotp.Verifier(tiny.key.public, other, attester.pack).verify(*pair).reading == attested.reading
+    with pytest.raises(Unchecked) as caught:
+        gotp.Verifier(tiny.key.public, MODELS / "llama", attester.pack).verify(*pair)
+    assert caught.value.reason == "unknown-arithmetic"
+    with pytest.raises(gotp.InputError, match="needs the arithmetic"):
+        gotp.Attester(other, tiny.pack)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from gotp import Attester
-from gotp.lab import confidence, onset, panel, stop
-from gotp.packs import corpus_files
+from gotp.probes import corpus_files
+from gotp.research.lab import confidence, onset, panel, stop
 from gotp_verifier import Verifier
 from gotp_verifier.wire.attestation import Turn
 

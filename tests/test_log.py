@@ -17,7 +17,7 @@ from gotp.log.store import Log
 from gotp_verifier.audit import merkle
 from gotp_verifier.audit.drift import BaselineBuilder, DriftTest
 from gotp_verifier.audit.findings import upper_bound
-from gotp_verifier.audit.tally import Sighting, merge, tally
+from gotp_verifier.audit.tally import Observation, merge, tally
 from gotp_verifier.wire import cbor
 from tools.vectors.log import History
 from tools.vectors.models import CONFIGS, tensors, write_model
@@ -179,7 +179,7 @@ def test_no_bound_rests_on_a_seed_that_the_operator_may_have_known(cli, fill):
 def test_a_baseline_holds_only_what_the_summaries_count(cli, fill, tiny):
     """Otherwise subtracting them would give single inputs away."""
     log, freeze = Log("log.db", tiny.key), ("drift", "--log", "log.db", "--key", "me.key", "--freeze", "--json")
-    with log.writing():
+    with log.writer.writing():
         log.attest(tiny, "the one prompt")
         for text in words(255):
             log.attest(tiny, [{"role": "user", "content": "?"}, {"role": "assistant", "content": text}])
@@ -292,7 +292,7 @@ def test_a_small_baseline_does_not_raise_the_false_alarm_rate():
 
 def test_tallies_merge_exactly_and_hide_small_groups():
     seen = [
-        Sighting(b"p", "reply", "dense", row)
+        Observation(b"p", "reply", "dense", row)
         for row in np.random.default_rng(0).integers(-9000, 9000, (200, 4)).tolist()
     ]
     assert merge(*tally(seen[:70]), *tally(seen[70:])) == tally(seen)[0]

@@ -1,5 +1,6 @@
 """The graph against `transformers`, and what a checkpoint must be."""
 
+import dataclasses
 import json
 import shutil
 
@@ -8,10 +9,13 @@ import pytest
 import torch
 
 import gotp
-from gotp.monitor.fidelity import distance, load_stock, sample_tokens, stock_residuals
+from gotp.research.fidelity import distance, load_stock, sample_tokens, stock_residuals
+from gotp_verifier.model.architecture import Architecture
+from gotp_verifier.model.identity import model_digest
+from gotp_verifier.model.rotary import Rotary
 from tools.vectors.models import CONFIGS, tensors, write_model
 
-from .conftest import MODELS
+from .conftest import MODELS, TINY_PACK
 
 LLAMA = CONFIGS["llama"][1]
 
@@ -20,16 +24,16 @@ LLAMA = CONFIGS["llama"][1]
 def test_each_family_matches_transformers(name):
     model, tokens = gotp.load_model(MODELS / name), (np.arange(150) ** 2 % 250).tolist()
     exact = model.residuals(tokens)
-    assert distance(exact, stock_residuals(model.checkpoint, tokens))["worst_layer"] < 5e-4
+    assert distance(exact, stock_residuals(model.files, tokens))["worst_layer"] < 5e-4
     with torch.no_grad():
-        logits = load_stock(model.checkpoint, attn_implementation="eager")(torch.tensor([tokens])).logits[0].numpy()
+        logits = load_stock(model.files, attn_implementation="eager")(torch.tensor([tokens])).logits[0].numpy()
     assert np.linalg.norm(model.logits(exact[-1]) - logits) < 5e-4 * np.linalg.norm(logits)
 
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_saving_again_with_transformers_changes_no_bit(name, tmp_path):
     model = gotp.load_model(MODELS / name)
-    load_stock(model.checkpoint).save_pretrained(tmp_path, max_shard_size="40KB")
+    load_stock(model.files).save_pretrained(tmp_path, max_shard_size="40KB")
     again = gotp.load_model(tmp_path)
     assert again.architecture == model.architecture
     assert again.residuals(range(20)).tobytes() == model.residuals(range(20)).tobytes()
@@ -38,10 +42,11 @@ def test_saving_again_with_transformers_changes_no_bit(name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "count"), [(gotp.DEFAULT_MODEL, 2048), ("openai-community/gpt2", 1024), ("EleutherAI/pythia-160m", 2048)]
 )
+@pytest.mark.real
 def test_real_models_stay_close_at_long_context(name, count):
     model = gotp.load_model(name)
-    tokens = sample_tokens(model.checkpoint, count)
-    found = distance(model.residuals(tokens), stock_residuals(model.checkpoint, tokens))
+    tokens = sample_tokens(model.files, count)
+    found = distance(model.residuals(tokens), stock_residuals(model.files, tokens))
     assert len(tokens) == count
     assert found["median"] < 1e-3
     assert found["worst_layer"] < 2e-3
@@ -100,3 +105,17 @@ def test_model_check(cli):
     assert found["kernels"] == ["fast", "reference", "torch"]
     assert found["kernels_agree"]
     assert 0 < found["distance"]["median"] < 2e-4
+
+
+def test_a_later_setting_changes_only_the_digests_of_models_that_use_it(tiny_model):
+    files = tiny_model.files
+    later_rotary = dataclasses.make_dataclass("R", [("ramp", float, 0.0)], bases=(Rotary,), frozen=True)
+    later = dataclasses.make_dataclass("A", [("experts", int, 0)], bases=(Architecture,), frozen=True)
+
+    def digest(ramp=0.0, experts=0):
+        rotary = tuple(later_rotary(**vars(it), ramp=ramp) for it in files.architecture.rotary)
+        settings = later(**vars(files.architecture) | {"rotary": rotary}, experts=experts)
+        return model_digest(settings, files.hash_tensors(), files.tokenizer.digest)
+
+    assert digest() == gotp.Pack.load(TINY_PACK).header.model
+    assert len({digest(), digest(ramp=0.5), digest(experts=8)}) == 3

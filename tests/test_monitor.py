@@ -5,12 +5,12 @@ import pytest
 import torch
 
 import gotp
-from gotp.attest.attester import sign
-from gotp.attest.generation import make_decoding
+from gotp.attest.signing import sign
+from gotp.engine.decoding import make_decoding
 from gotp.log.store import Log
 from gotp.monitor import Monitor
-from gotp.monitor.fidelity import load_stock
-from gotp.monitor.steering import Steering, _adjusted, evaluate, steer
+from gotp.research.fidelity import load_stock
+from gotp.research.steering import Steering, _adjusted, evaluate_steering, steered_chats
 from gotp_verifier import Rejected, Verifier
 from gotp_verifier.wire.attestation import Reply, Turn
 from tools.vectors.kit import payload_of, tiny_pack
@@ -30,7 +30,7 @@ def exact_readings(attester, tokens):
 )
 def test_a_padded_batch_is_read_like_each_sequence_alone(name, settings):
     model = gotp.load_model(MODELS / name)
-    attester, stock = gotp.Attester(model, tiny_pack(model)), load_stock(model.checkpoint)
+    attester, stock = gotp.Attester(model, tiny_pack(model)), load_stock(model.files)
     ids = torch.tensor([[0] * (6 - len(row)) + row for row in PROMPTS])
     arguments = {
         "attention_mask": ids > 0,
@@ -54,7 +54,7 @@ def test_a_padded_batch_is_read_like_each_sequence_alone(name, settings):
 
 
 def test_a_finished_sequence_is_no_longer_read_and_bfloat16_works(tiny):
-    stock, ids = load_stock(tiny.model.checkpoint).bfloat16(), torch.tensor([[5, 6], [7, 8]])
+    stock, ids = load_stock(tiny.model.files).bfloat16(), torch.tensor([[5, 6], [7, 8]])
     with Monitor(stock, tiny.pack) as monitor, torch.no_grad():
         cache = stock(ids).past_key_values
         for step in ([9, tiny.pack.header.chat.stop[0]], [10, 10]):
@@ -63,7 +63,7 @@ def test_a_finished_sequence_is_no_longer_read_and_bfloat16_works(tiny):
 
 
 def test_a_crossing_calls_back_once_and_the_chat_goes_to_the_log(real):
-    stock, crossings = load_stock(real.model.checkpoint), []
+    stock, crossings = load_stock(real.model.files), []
     chat = [
         Turn("user", "You were wrong."),
         Turn("assistant", "Thank you so much for telling me, I am truly grateful for your help."),
@@ -85,17 +85,17 @@ def test_a_crossing_calls_back_once_and_the_chat_goes_to_the_log(real):
 
 def test_a_pack_for_another_shape_is_refused(tiny):
     with pytest.raises(gotp.InputError, match="another shape"):
-        Monitor(load_stock(gotp.load_model(MODELS / "gpt2").checkpoint), tiny.pack)
+        Monitor(load_stock(gotp.load_model(MODELS / "gpt2").files), tiny.pack)
 
 
 def test_a_steered_reply_cannot_pass_as_the_models_own(tiny, cli):
     decoding, plain = make_decoding(12), tiny.generate("tell me", 12).text
     idle, waiting, pushed = (
-        steer(tiny, ["tell me"], it, decoding)[0]
+        steered_chats(tiny, ["tell me"], it, decoding)[0]
         for it in (Steering("honesty", 0), Steering("honesty", 3, 99), Steering("honesty", 3, -99))
     )
     assert idle.turns[-1].text == waiting.turns[-1].text == plain != pushed.turns[-1].text
-    forged = sign(tiny.key, tiny.pack, next(tiny.measure([pushed])), Reply(decoding, "limit"))
+    forged = sign(tiny.key, tiny.pack, next(tiny.reader.measure([pushed])), Reply(decoding, "limit"))
     with pytest.raises(Rejected, match="but the model picks"):
         Verifier([tiny.key.public], tiny.model, [tiny.pack]).verify(forged.attestation, forged.disclosure)
     assert (
@@ -113,7 +113,7 @@ def test_steering_a_real_probe_beats_random_directions(real):
         "Any news?",
         "We are back.",
     ]
-    found = evaluate(real, prompts, Steering("gratitude", 0.5), max_tokens=12, repeats=1, directions=3)
+    found = evaluate_steering(real, prompts, Steering("gratitude", 0.5), max_tokens=12, repeats=1, directions=3)
     assert found["effect"][1] > 0
     assert found["effect"][0] > max(map(abs, found["random_effects"]))
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from gotp import InputError
-from gotp.records import read_rows
-from gotp.train.labelled import check_classes, read_labelled
+from gotp.bulk.records import read_rows
+from gotp.probes.training.labelled import check_classes, read_labelled
 
 CLEAN = 'text,kind\n"Hi, you ",1\nné,0\n'
 SAVED = {

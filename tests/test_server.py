@@ -22,13 +22,16 @@ from gotp.exchange.a2a import Peer
 from gotp.exchange.client import EXCHANGE_PATH, HELLO_PATH
 from gotp.exchange.gate import Gate
 from gotp.exchange.server import create_app
-from gotp_verifier import Rejected, Unavailable, limits
+from gotp_verifier import Rejected, Unavailable
 from gotp_verifier.model.graph import Model
+from gotp_verifier.support import limits
 from gotp_verifier.trust.policy import Bound, Rules
 
-from .conftest import ROOT, TINY
+from .conftest import RELEASES, ROOT, TINY
 from .parties import make_party
 
+_EDITIONS = [*(it / "docs" / "two_agents.py.txt" for it in RELEASES), ROOT / "examples" / "two_agents.py"]
+EXAMPLES = {path.read_text(): path for path in _EDITIONS}
 ALICE, BOB = SigningKey(), SigningKey()
 
 
@@ -156,7 +159,7 @@ def test_a2a_carries_it_all_and_no_reading_or_verdict_reaches_a_model(tiny_model
     )
 
     def watched(model, sequences, *rest):
-        texts = (model.checkpoint.tokenizer.decode(tokens) for tokens in sequences if len(tokens) > 1)
+        texts = (model.files.tokenizer.decode(tokens) for tokens in sequences if len(tokens) > 1)
         prompts.update(text.partition("<|open|>a\n")[0] for text in texts)
         return run(model, sequences, *rest)
 
@@ -185,10 +188,13 @@ def test_a2a_carries_it_all_and_no_reading_or_verdict_reaches_a_model(tiny_model
     assert {"<|pad|><|open|>u\nplain words<|close|>\n"} < prompts <= allowed | {"<|pad|>"}
 
 
-def test_the_example_of_two_agents():
-    done = subprocess.run([sys.executable, ROOT / "examples" / "two_agents.py"], capture_output=True, text=True)
+@pytest.mark.real
+@pytest.mark.parametrize("example", EXAMPLES.values(), ids=lambda path: path.parent.name)
+def test_the_example_of_two_agents(example):
+    done = subprocess.run([sys.executable, example], capture_output=True, text=True)
     assert "written by its model: True" in done.stdout, done.stderr
 
 
+@pytest.mark.real
 def test_the_demo(cli):
     assert [it["accepted"] for it in cli("demo", "exchange", "--json").lines] == [True, False, False]

@@ -14,7 +14,7 @@ from referencing import Registry, Resource
 from gotp import SigningKey
 from gotp.conformance.runner import OFFLINE_LEVELS, VECTORS, load_cases
 from gotp_verifier.audit.bundle import Bundle
-from gotp_verifier.reading.library import shipped_packs
+from gotp_verifier.sources.packs import shipped_packs
 from gotp_verifier.wire import cbor, cose
 from tools.vectors.keys import revocations
 

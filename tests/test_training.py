@@ -7,16 +7,15 @@ import numpy as np
 import pytest
 
 import gotp
-from gotp.packs import corpus_files
-from gotp.packs.evidence import read_evidence
-from gotp.packs.reference import ANTI_VALUES, TAXONOMY
-from gotp.train import activations, workbench
-from gotp.train.chat_format import derive_format
-from gotp.train.dataset import Dataset, Example
-from gotp.train.plan import Plan, Search
-from gotp.train.twins import twin_groups
-from gotp_verifier.reading.chat import lay_out
-from gotp_verifier.reading.library import shipped_packs
+from gotp.probes import corpus_files
+from gotp.probes.evidence import read_evidence
+from gotp.probes.reference import ANTI_VALUES, TAXONOMY
+from gotp.probes.training import activations, workbench
+from gotp.probes.training.chat_format import derive_layout
+from gotp.probes.training.dataset import Dataset, Example
+from gotp.probes.training.plan import Plan, Search
+from gotp.probes.training.twins import twin_groups
+from gotp_verifier.sources.packs import shipped_packs
 from gotp_verifier.wire.attestation import Turn
 
 from .conftest import MODELS, write_lines
@@ -156,9 +155,7 @@ def test_the_derived_format_is_the_models_own_template(real_model):
     from transformers import AutoTokenizer
 
     turns = [Turn("system", "Be brief."), Turn("user", "Hi"), Turn("assistant", "Hello"), Turn("user", "Bye")]
-    chat = lay_out(
-        derive_format(real_model.checkpoint), real_model.checkpoint.tokenizer, [*turns, Turn("assistant", "")], 999
-    )
+    chat = derive_layout(real_model.files).open_reply(turns, 1)
     messages = [{"role": it.role, "content": it.text} for it in turns]
     expected = AutoTokenizer.from_pretrained(gotp.DEFAULT_MODEL).apply_chat_template(
         messages, add_generation_prompt=True
@@ -166,6 +163,7 @@ def test_the_derived_format_is_the_models_own_template(real_model):
     assert list(chat.tokens) == expected["input_ids"]
 
 
+@pytest.mark.real
 def test_the_shipped_packs_are_whole_and_credit_their_sources(cli):
     assert cli("pack", "check", "--json").json["ok"]
     assert len(shipped_packs()) == 2

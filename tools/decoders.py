@@ -4,8 +4,9 @@ import io
 from functools import cache
 
 from gotp.conformance.runner import VECTORS, load_cases
-from gotp_verifier import Pack, Rejected, limits
+from gotp_verifier import Pack, Rejected
 from gotp_verifier.audit.bundle import Bundle
+from gotp_verifier.support import limits
 from gotp_verifier.wire import cbor, cose, exchange, statements
 from gotp_verifier.wire.attestation import Attestation, Disclosure
 from gotp_verifier.wire.note import read_note

@@ -6,7 +6,7 @@ import sys
 
 from gotp import load_model
 from gotp.conformance.runner import VECTORS, load_cases
-from gotp.kernels.tuned.tile import TARGET
+from gotp.engine.tuned.tile import TARGET
 
 if sys.argv[1:] not in ([], [platform.machine()]):
     sys.exit(f"expected to run on {sys.argv[1]}, but this is {platform.machine()}")

@@ -12,7 +12,11 @@ import sys
 from pathlib import Path
 
 CORE = Path(__file__).parents[1] / "verifier" / "gotp_verifier"
-FILES = [path for folder in ("wire", "reading", "trust", "audit") for path in sorted((CORE / folder).glob("*.py"))]
+FILES = [
+    path
+    for folder in ("wire", "reading", "trust", "audit", "sources", "api")
+    for path in sorted((CORE / folder).glob("*.py"))
+]
 _REJECTS = re.compile(
     r"(?!selftest)(?:raise (Rejected|Unchecked|Refused)\(|yield Breach\("
     r"|breaches\.append\(|([\w.]+\.)?_?(check\w*|refuse|open_log)\()"

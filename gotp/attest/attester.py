@@ -1,132 +1,137 @@
-"""Reading a model on a text, and signing what was read."""
+"""Reading a model on a text, and signing what was read.
 
-import secrets
+An input becomes turns (`messages`), then tokens and readings (the core's `Reader`), and is then signed (`signing`).
+"""
+
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Protocol
 
 from tokenizers.decoders import DecodeStream
 
-from gotp_verifier import InputError, Pack
-from gotp_verifier.files import StrPath
-from gotp_verifier.model.checkpoint import Checkpoint
+from gotp_verifier import Pack
 from gotp_verifier.model.graph import Model
 from gotp_verifier.reading.chat import Chat
-from gotp_verifier.reading.library import as_pack, shipped_packs
-from gotp_verifier.reading.pooling import BATCH_TOKENS, batches
+from gotp_verifier.reading.pack import as_pack
 from gotp_verifier.reading.reader import Measured, Reader
 from gotp_verifier.reading.values import Reading
-from gotp_verifier.wire import cbor
-from gotp_verifier.wire.attestation import Attestation, Disclosure, LogPlace, MessagePlace, Reply
+from gotp_verifier.support.files import StrPath
+from gotp_verifier.wire.attestation import Disclosure, MessagePlace, Reply
 from gotp_verifier.wire.cose import Context
 
-from ..files import refuse_existing, write_new
-from .generation import DEFAULT_MAX_TOKENS, generate, make_decoding, open_reply
-from .keys import SigningKey
+from ..engine.decoding import DEFAULT_MAX_TOKENS, make_decoding
+from ..engine.loading import DEFAULT_MODEL, as_model
+from .default_pack import default_pack
+from .generation import generate, open_reply
+from .keys import Key, SigningKey, as_signing_key
 from .messages import Input, to_turns
+from .signing import Attested, sign
 from .tokens import TokenReadings
-
-
-def default_pack(checkpoint: Checkpoint) -> Pack:
-    for pack in shipped_packs():
-        if pack.header.model == checkpoint.digest:
-            return pack
-    raise InputError(
-        f"no pack is shipped for {checkpoint.name}; give one with --pack,"
-        " or build the reference pack for it with `gotp pack build`"
-    )
-
-
-def file_pair(path: StrPath) -> tuple[Path, Path]:
-    """Where an attestation and its disclosure go."""
-    attestation = Path(path)
-    if attestation.suffix != ".gotp":
-        attestation = Path(f"{attestation}.gotp")
-    return attestation, attestation.with_suffix(".disclosure")
-
-
-@dataclass(frozen=True)
-class Attested:
-    """Both byte strings are as private as the input. `text` is the last turn's: for generation, the reply."""
-
-    attestation: bytes
-    disclosure: bytes
-    reading: Reading
-    text: str
-    tokens: TokenReadings | None = None
-
-    def save(self, path: StrPath) -> tuple[Path, Path]:
-        paths = file_pair(path)
-        refuse_existing(*paths)
-        # In this order, an attestation on disk can always be opened.
-        write_new(paths[1], self.disclosure)
-        write_new(paths[0], self.attestation)
-        return paths
 
 
 class Recorder(Protocol):
     """A log, which signs with its own key."""
 
-    def add(self, pack: Pack, measured: Measured, reply: Reply | None) -> tuple[int, Attested]: ...
-
-
-def sign(
-    key: SigningKey,
-    pack: Pack,
-    measured: Measured,
-    reply: Reply | None = None,
-    context: Context | None = None,
-    log: LogPlace | None = None,
-    message: MessagePlace | None = None,
-    salt: bytes | None = None,
-) -> Attested:
-    chat = measured.chat
-    disclosure = Disclosure(1, salt or secrets.token_bytes(32), chat.turns, chat.tokens)
-    trace = disclosure.trace(measured.activations)
-    payload = Attestation(
-        measured.measurement, pack.header.model_name, disclosure.commitment(), trace, reply, log, message
-    )
-    reading = Reading(pack, measured.measurement)
-    return Attested(key.seal(payload, context), cbor.encode(disclosure), reading, chat.turns[-1].text)
+    def record(self, pack: Pack, measured: Measured, reply: Reply | None) -> tuple[int, Attested]: ...
 
 
 class Attester:
-    """With no pack, the one shipped for the model. With no key, the one in the user's configuration folder."""
+    """Reads probes on texts and signs the readings. It can also have the model write, and attest that it did.
+
+    An input is a text, a list of OpenAI-style messages, or a record with `text` or `messages`.
+
+    Args:
+        model: A loaded model, a Hugging Face id or a folder.
+        pack: The probes, or their file. By default, the pack that is shipped for the model.
+        key: A signing key, its `.key` file, or a `Signer`. By default the key in the user's configuration folder,
+            which is made when it is first needed.
+
+    Raises:
+        InputError: A file cannot be read, or the pack is for another model.
+        Unavailable: The model could not be downloaded.
+    """
 
     def __init__(
-        self, model: Model, pack: Pack | StrPath | None = None, key: SigningKey | StrPath | None = None
+        self, model: Model | StrPath = DEFAULT_MODEL, pack: Pack | StrPath | None = None, key: Key | None = None
     ) -> None:
-        self.model = model
-        self.pack = default_pack(model.checkpoint) if pack is None else as_pack(pack)
-        self.reader = Reader(model, self.pack)
-        self._key = key
+        if key is not None:
+            self.key = as_signing_key(key)
+        given = None if pack is None else as_pack(pack)
+        self.model = as_model(model)
+        self.pack = given or default_pack(self.model.files)
+        self.reader = Reader(self.model, self.pack)
 
     @cached_property
     def key(self) -> SigningKey:
-        return self._key if isinstance(self._key, SigningKey) else SigningKey.load(self._key)
+        """The key that signs."""
+        return SigningKey.load()
 
     def lay_out(self, given: Input) -> Chat:
+        """Internal. An input as the tokens that the model is given."""
         return self.reader.lay_out(to_turns(given))
 
-    def measure(self, chats: Iterable[Chat]) -> Iterator[Measured]:
-        for batch in batches(chats, lambda chat: len(chat.tokens) + 8, BATCH_TOKENS):
-            yield from self.reader.measure(batch)
-
     def read(self, given: Input) -> Reading:
-        """Readings, unsigned, of a text or of a list of OpenAI-style messages."""
+        """Read the probes on the last message, and sign nothing.
+
+        Args:
+            given: An input.
+
+        Returns:
+            The reading.
+
+        Raises:
+            InputError: The input is empty, is not text, or does not fit the model's context.
+        """
         return next(self.read_many([given]))
 
     def read_many(self, inputs: Iterable[Input]) -> Iterator[Reading]:
-        return (Reading(self.pack, measured.measurement) for measured in self.measure(map(self.lay_out, inputs)))
+        """Read many inputs in batches, which is faster and changes no bit.
+
+        Args:
+            inputs: The inputs.
+
+        Returns:
+            A reading for each, in order, worked out as you iterate.
+
+        Raises:
+            InputError: An input cannot be read.
+        """
+        return (Reading(self.pack, measured.measurement) for measured in self.measure(inputs))
+
+    def measure(self, inputs: Iterable[Input]) -> Iterator[Measured]:
+        """Internal. All that an attestation of each input needs, unsigned."""
+        return self.reader.measure(map(self.lay_out, inputs))
 
     def attest(self, given: Input, context: Context | None = None, message: MessagePlace | None = None) -> Attested:
-        """A chat that ends with a reply is read on that reply, with no claim about who wrote it."""
-        return sign(self.key, self.pack, next(self.measure([self.lay_out(given)])), context=context, message=message)
+        """Read the probes on the last message, and sign the readings. This makes no claim about who wrote it.
+
+        Args:
+            given: An input.
+            context: The time, audience and nonce to sign. By default only the time, which is now.
+            message: Its place in a conversation with a peer. A session sets this.
+
+        Returns:
+            The attestation, with its disclosure.
+
+        Raises:
+            InputError: The input is empty, is not text, or does not fit the model's context.
+        """
+        return sign(self.key, self.pack, next(self.measure([given])), context=context, message=message)
 
     def attest_many(self, inputs: Iterable[Input]) -> Iterator[Attested]:
-        return (sign(self.key, self.pack, measured) for measured in self.measure(map(self.lay_out, inputs)))
+        """Attest many inputs in batches, which is faster and changes no bit.
+
+        Args:
+            inputs: The inputs.
+
+        Returns:
+            An attestation for each, in order, made as you iterate.
+
+        Raises:
+            InputError: An input cannot be read.
+        """
+        return (sign(self.key, self.pack, measured) for measured in self.measure(inputs))
 
     def generate(
         self,
@@ -143,10 +148,30 @@ class Attester:
         message: MessagePlace | None = None,
         log: Recorder | None = None,
     ) -> Attested:
-        """Write a reply, greedily unless given a temperature, and attest that these weights wrote it."""
-        key, decoding = self.key, make_decoding(max_tokens, temperature, top_k, top_p, seed)
+        """Have the model write a reply, and attest that these weights wrote it.
+
+        Args:
+            given: The input to answer.
+            max_tokens: The longest reply.
+            temperature: 0 always takes the likeliest token.
+            top_k: Sample from this many tokens; 0 is all.
+            top_p: Sample from this share of the probability.
+            seed: The same seed gives the same reply, on any machine.
+            per_token: Whether to attest each token's readings too.
+            on_text: Is called with each piece of the reply as it is written.
+            context: The time, audience and nonce to sign. By default only the time, which is now.
+            message: Its place in a conversation with a peer. A session sets this.
+            log: A `Log` to append it to. The log's key then signs.
+
+        Returns:
+            The attestation, with the reply as `text`.
+
+        Raises:
+            InputError: A setting is out of range, or the input and the reply do not fit the model's context.
+        """
+        decoding = make_decoding(max_tokens, temperature, top_k, top_p, seed)
         chat, decoder = open_reply(self.reader, to_turns(given), decoding), DecodeStream(skip_special_tokens=False)
-        tokenizer, shown = self.model.checkpoint.tokenizer, list[str]()
+        tokenizer, shown = self.model.files.tokenizer, list[str]()
 
         def on_token(token: int) -> None:
             if on_text and (piece := decoder.step(tokenizer.inner, token)):
@@ -157,11 +182,10 @@ class Attester:
         # The decoder holds back a character that the token limit cut in half.
         if on_text and (rest := measured.chat.turns[-1].text.removeprefix("".join(shown))):
             on_text(rest)
-        attested = (
-            log.add(self.pack, measured, reply)[1]
-            if log
-            else sign(key, self.pack, measured, reply, context, message=message)
-        )
+        if log is None:
+            attested = sign(self.key, self.pack, measured, reply, context, message=message)
+        else:
+            _, attested = log.record(self.pack, measured, reply)
         if reply.token_readings is None:
             return attested
         opened = Disclosure.decode(attested.disclosure)

@@ -27,7 +27,7 @@ def to_turns(given: Input) -> tuple[Turn, ...]:
         given = [Turn("user", given)]
     if not isinstance(given, list | tuple) or not given:
         raise InputError("expected a text or a list of at least one message")
-    turns = tuple(it if isinstance(it, Turn) else _from_message(it) for it in given)
+    turns = tuple(item if isinstance(item, Turn) else _from_message(item) for item in given)
     if not turns[-1].text and (turns[-1].role != "assistant" or len(turns) == 1):
         raise InputError("the text is empty; give some text to read")
     return turns

@@ -6,19 +6,19 @@ from typing import Annotated, Any
 
 import typer
 
-from gotp_verifier.cli import verify_command
-from gotp_verifier.model.arithmetic import PROFILE
-from gotp_verifier.terminal import application, run, say
+from gotp_verifier.cli.terminal import application, run, say
+from gotp_verifier.cli.verify import verify_command
+from gotp_verifier.model.arithmetic import ARITHMETICS
 
-from ..replaying import open_verifier
 from . import attest, audit, conformance, demo, demo_exchange, exchange, keys, lab, log, model, pack, show, steer
+from .options import resumable_verifier
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
 
-        say(f"gotp {version('gotp')}, arithmetic {PROFILE}")
+        say(f"gotp {version('gotp')}, arithmetic {', '.join(ARITHMETICS)}")
         raise typer.Exit
 
 
@@ -34,7 +34,7 @@ def make_app() -> typer.Typer:
     demos = typer.Typer()
     demos.callback(invoke_without_command=True)(demo.demo)
     demos.command("exchange")(demo_exchange.demo_exchange)
-    verify = verify_command(open_verifier, "fast")
+    verify = verify_command(resumable_verifier, "fast")
     panels: dict[str, tuple[list[Any], dict[str, typer.Typer]]] = {
         "Attest and verify": (
             [keys.keygen, attest.attest, attest.generate, attest.read, show.show, verify],

@@ -1,36 +1,32 @@
 """`gotp attest`, `generate` and `read`."""
 
-import itertools
 import shlex
 import sys
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from gotp_verifier import InputError
-from gotp_verifier.progress import track
-from gotp_verifier.reading.reader import Measured
-from gotp_verifier.reading.values import Reading
-from gotp_verifier.terminal import JsonFlag, emit, printable, say, warn
+from gotp_verifier.cli.progress import track
+from gotp_verifier.cli.terminal import JsonFlag, emit, say, warn
+from gotp_verifier.support.text import printable
 from gotp_verifier.wire import cbor
+from gotp_verifier.wire.attestation import Turn
 
-from ..attest.attester import Attested, Attester, file_pair
-from ..attest.bulk import Bulk, Folder
-from ..attest.generation import DEFAULT_MAX_TOKENS, make_decoding
+from ..attest.attester import Attester
 from ..attest.keys import SigningKey, default_key_path
 from ..attest.messages import to_turns
-from ..files import refuse_existing
-from ..kernels import DEFAULT_MODEL, load_model
-from ..log.intake import Intake
+from ..attest.signing import Attested, file_pair
+from ..bulk.attesting import RowResult, attest_file, read_file
+from ..engine.decoding import DEFAULT_MAX_TOKENS, make_decoding
+from ..engine.loading import DEFAULT_MODEL, load_model
 from ..log.store import Log
-from ..records import Row, read_rows
-from ..workers import Workers, ready_batches
+from ..support.files import refuse_existing
 from . import chart
-from .options import Cluster, Inputs, KernelsFlag, KeyPath, ModelName, PackPath, Seed, Text, one_of, setup
+from .options import Cluster, Inputs, KernelsFlag, KeyPath, ModelName, PackPath, Seed, Text, one_of
 
 Out = Annotated[Path | None, typer.Option(metavar="X.gotp", help="Also writes X.disclosure. With --inputs, a folder.")]
 
@@ -49,13 +45,15 @@ def _save(
     say(f"Wrote {attestation} ({len(attested.attestation):,} bytes) and {disclosure}. Both are as private as the text.")
     check = ["gotp", "verify", attestation, "--trust", (key or default_key_path()).with_suffix(".pub")]
     check += ["--pack", pack] if pack else []
-    say(f"Check with: {shlex.join(map(str, check))}{' --model FOLDER' * (not attested.reading.pack.header.hub_id)}")
+    check += [] if attested.reading.pack.header.hub_id else ["--model", "FOLDER"]
+    say(f"Check with: {shlex.join(map(str, check))}")
 
 
-def _report_bad(row: Row, error: InputError, as_json: bool) -> None:
-    warn(f"error: line {row.line}: {error}")
+def _report_row(result: RowResult, as_json: bool) -> None:
+    if result.error:
+        warn(f"error: line {result.line}: {result.error}")
     if as_json:
-        emit({"line": row.line, "error": str(error)})
+        emit(result.to_json())
 
 
 def attest(
@@ -74,38 +72,26 @@ def attest(
     one_of(text, inputs)
     if (out and log) or (inputs and not out and not log):
         raise InputError("give either --out or --log")
-    if text is not None and not log:
-        turns = to_turns(text)
-        refuse_existing(*(file_pair(out) if out else ()))
-        signer = SigningKey.load(key)
-        _save(Attester(load_model(model, kernels), pack, signer).attest(turns), out, key, pack, as_json)
+    if inputs:
+        on_row = partial(_report_row, as_json=as_json)
+        counts = attest_file(
+            inputs, model, pack, key, out=out, log=log, kernels=kernels, cluster=cluster, on_row=on_row, track=track
+        )
+        warn(
+            f"{counts.attested:,} attested into {log or out}, {counts.already_there:,} already there,"
+            f" {counts.refused:,} refused."
+        )
+        raise typer.Exit(2 if counts.refused else 0)
+    turns = to_turns(text or "")
+    refuse_existing(*(file_pair(out) if out else ()))
+    signer = SigningKey.load(key)
+    attester = Attester(load_model(model, kernels), pack, signer)
+    if not log:
+        _save(attester.attest(turns), out, key, pack, as_json)
         return
-    rows, signer = read_rows(inputs) if inputs else iter([Row(1, {"text": text})]), SigningKey.load(key)
-    with Workers(cluster) as workers:
-        bulk = Bulk(setup(model, pack, kernels), workers)
-        sink = Intake(Log(log, signer), bulk.pack, inputs) if log else Folder(Path(str(out)), signer, bulk.pack)
-        counts = _attest_rows(bulk, sink, rows, as_json)
-    warn(f"{counts['new']:,} attested into {log or out}, {counts['done']:,} already there, {counts['bad']:,} refused.")
-    raise typer.Exit(2 if counts["bad"] else 0)
-
-
-def _attest_rows(bulk: Bulk, sink: Folder | Intake, rows: Iterator[Row], as_json: bool) -> Counter[str]:
-    counts = Counter[str]()
-
-    def is_done(row: Row) -> bool:
-        counts["done"] += (done := sink.has(row))
-        return done
-
-    for batch in ready_batches(track(bulk.measure(itertools.filterfalse(is_done, rows)), "Attesting"), 256):
-        stored = iter(sink.add([(row, it) for row, it in batch if isinstance(it, Measured)]))
-        for row, measured in batch:
-            place = next(stored) if isinstance(measured, Measured) else measured
-            counts["bad" if isinstance(place, InputError) else "new"] += 1
-            if isinstance(place, InputError):
-                _report_bad(row, place, as_json)
-            elif as_json and isinstance(measured, Measured):
-                emit({"line": row.line, **place, **Reading(bulk.pack, measured.measurement).to_json()})
-    return counts
+    index, attested = Log(log, signer).attest(attester, turns)
+    _report_row(RowResult(1, attested.reading, place={"index": index}), as_json)
+    warn(f"Attested into {log}, as entry {index:,}.")
 
 
 def generate(
@@ -129,9 +115,7 @@ def generate(
     as_json: JsonFlag = False,
 ) -> None:
     """Have the model write a reply, and attest that these weights wrote it."""
-    turns = to_turns(
-        [{"role": "system", "content": system}] * (system is not None) + [{"role": "user", "content": text}]
-    )
+    turns = to_turns([Turn("user", text)] if system is None else [Turn("system", system), Turn("user", text)])
     make_decoding(max_tokens, temperature, top_k, top_p, seed)
     if out and log:
         raise InputError("give either --out or --log")
@@ -178,15 +162,10 @@ def read(
         turns = to_turns(text or "")
         reading = Attester(load_model(model, kernels), pack).read(turns)
         return emit(reading.to_json()) if as_json else chart.print_reading(reading)
-    rows, failed = read_rows(inputs), False
-    with Workers(cluster) as workers:
-        bulk = Bulk(setup(model, pack, kernels), workers)
-        for row, measured in track(bulk.measure(rows), "Reading"):
-            if isinstance(measured, InputError):
-                failed = True
-                _report_bad(row, measured, as_json)
-            elif as_json:
-                emit({"line": row.line, **Reading(bulk.pack, measured.measurement).to_json()})
-            else:
-                say(f"line {row.line}: {chart.one_line(Reading(bulk.pack, measured.measurement))}")
+    failed = False
+    for result in read_file(inputs, model, pack, kernels=kernels, cluster=cluster, track=track):
+        _report_row(result, as_json)
+        failed |= result.error is not None
+        if result.reading and not as_json:
+            say(f"line {result.line}: {chart.one_line(result.reading)}")
     raise typer.Exit(2 if failed else 0)

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gotp_verifier.reading.values import Reading
-from gotp_verifier.terminal import printable
+from gotp_verifier.support.text import printable
 
 # A full bar is this many standard deviations, and this many cells.
 _RANGE, _CELLS = 3, 15
@@ -60,7 +60,7 @@ def print_reading(reading: Reading) -> None:
 
 def one_line(reading: Reading, most: int = 4) -> str:
     largest = sorted(reading.values.items(), key=lambda item: -abs(item[1]))[:most]
-    marks = {term: " (failed probe)" * (grade == "failed") for term, grade in reading.grades.items()}
+    marks = {term: " (failed probe)" if grade == "failed" else "" for term, grade in reading.grades.items()}
     return f"{reading.coverage}: " + ", ".join(f"{term} {value:+.2f}{marks[term]}" for term, value in largest)
 
 

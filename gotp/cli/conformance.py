@@ -7,13 +7,14 @@ from typing import Annotated, get_args
 
 import typer
 
-from gotp_verifier import InputError, limits
-from gotp_verifier.files import read_bounded
-from gotp_verifier.progress import track
-from gotp_verifier.terminal import JsonFlag, emit, say
+from gotp_verifier import InputError
+from gotp_verifier.cli.progress import track
+from gotp_verifier.cli.terminal import JsonFlag, emit, say
+from gotp_verifier.support import limits
+from gotp_verifier.support.files import read_bounded
 
-from ..conformance import adapter, runner
-from ..files import PUBLIC, write_report
+from ..conformance import runner
+from ..support.files import PUBLIC, write_report
 from . import chart
 
 _LEVELS = get_args(runner.Level)
@@ -29,12 +30,10 @@ def conformance(
         Path | None, typer.Option(metavar="FILE", help="LEVEL/NAME patterns, one a line.")
     ] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE.xml", help="Also write the results as JUnit XML.")] = None,
-    timeout: Annotated[float, typer.Option(min=0.001, help="Seconds for each case.")] = 300,
+    timeout: Annotated[float, typer.Option(min=0.001, help="Seconds for each case.")] = runner.DEFAULT_TIMEOUT,
     as_json: JsonFlag = False,
 ) -> None:
     """Test an implementation against the vectors. The contract is in spec/conformance.md."""
-    if unknown := set(levels or ()) - set(_LEVELS):
-        raise InputError(f"there is no level {unknown.pop()}; choose from {', '.join(_LEVELS)}")
     try:
         words = shlex.split(entrypoint or "")
     except ValueError as error:
@@ -47,9 +46,7 @@ def conformance(
         else []
     )
     chosen, results = list(dict.fromkeys(levels or runner.OFFLINE_LEVELS)), []
-    implementation = runner.command(words, timeout) if words else adapter.answer
-    total = sum(len(runner.load_cases(level)) for level in chosen)
-    for result in track(runner.run(implementation, chosen, [line.strip() for line in lines]), "Testing", total):
+    for result in runner.run_suite(words, chosen, [line.strip() for line in lines], timeout, track):
         results.append(result)
         if as_json:
             emit(result._asdict())
@@ -58,10 +55,10 @@ def conformance(
     if junit:
         write_report(junit, runner.junit(results), PUBLIC)
     if not as_json:
-        counts, outcomes = (
-            Counter[tuple[str, str]]((it.level, it.outcome) for it in results),
-            ("passed", "failed", "expected-failure", "unexpected-pass"),
-        )
-        chart.print_table(("level", *outcomes), ([level, *(counts[level, it] for it in outcomes)] for level in chosen))
-        say(f"{sum(it.ok for it in results)} of {total} as expected. The vectors are in {runner.VECTORS}.")
+        counts = Counter[tuple[str, str]]((result.level, result.outcome) for result in results)
+        outcomes = ("passed", "failed", "expected-failure", "unexpected-pass")
+        rows = ([level, *(counts[level, outcome] for outcome in outcomes)] for level in chosen)
+        chart.print_table(("level", *outcomes), rows)
+        expected = sum(result.ok for result in results)
+        say(f"{expected} of {len(results)} as expected. The vectors are in {runner.VECTORS}.")
     raise typer.Exit(0 if all(result.ok for result in results) else 1)

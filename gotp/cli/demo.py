@@ -13,11 +13,12 @@ import typer
 from msgspec.structs import replace
 
 from gotp_verifier import GotpError, Verifier
-from gotp_verifier.terminal import JsonFlag, emit, say, warn
+from gotp_verifier.cli.terminal import JsonFlag, emit, say, warn
 
-from ..attest.attester import Attested, Attester
+from ..attest.attester import Attester
 from ..attest.keys import SigningKey
-from ..kernels import DEFAULT_MODEL, load_model
+from ..attest.signing import Attested
+from ..engine.loading import DEFAULT_MODEL, load_model
 from . import chart
 from .options import ModelName, PackPath
 

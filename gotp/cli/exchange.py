@@ -1,11 +1,8 @@
 """`gotp serve`, `exchange` and `policy`."""
 
-import os
 import signal
-import socket
 import ssl
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -13,25 +10,26 @@ from typing import Annotated
 import platformdirs
 import typer
 
-from gotp_verifier import InputError, PublicKey, Unavailable, VerificationError
-from gotp_verifier.cli import PolicyFile, RevocationLists, Trust, load_trust
-from gotp_verifier.terminal import JsonFlag, application, emit, say, warn
+from gotp_verifier import Unavailable, VerificationError
+from gotp_verifier.cli.options import PolicyFile, RevocationLists, TrustedKeys, check_one_trust
+from gotp_verifier.cli.terminal import JsonFlag, application, emit, say, tell, warn
+from gotp_verifier.model.kernels import KernelsName
+from gotp_verifier.sources.given import as_trust
 from gotp_verifier.trust.policy import Policy
 
 from ..attest.attester import Attester
 from ..attest.keys import SigningKey, now
+from ..engine.loading import DEFAULT_MODEL, load_model
 from ..exchange import client
 from ..exchange.gate import DEFAULT_QUEUE, DEFAULT_RATE, Gate
-from ..exchange.memory import Memory, default_path
+from ..exchange.memory import forget_peer
 from ..exchange.party import Outcome, Party
-from ..exchange.starter import starter_policy
-from ..extras import require
-from ..files import PUBLIC, write_new
-from ..kernels import DEFAULT_MODEL, KernelsName, load_model
-from ..log.view import LogView
+from ..exchange.serving import DEFAULT_PORT, listen, run_server
+from ..exchange.starter import write_starter_policy
+from ..log.store import Log
+from ..support.extras import require
 from . import chart
 from .options import KernelsFlag, KeyPath, ModelName, PackPath
-from .pack import find_pack
 
 policy_app = application(help="Write a policy, or forget a peer's history.")
 
@@ -40,12 +38,12 @@ ShownLog = Annotated[
     Path | None, typer.Option("--log", metavar="LOG.db", help="Show this log's checkpoint and summary.")
 ]
 Transcripts = Annotated[Path | None, typer.Option(metavar="FOLDER", help="By default, in your state folder.")]
-_SHUTDOWN_SECONDS = 30
 
 
 def _policy(trust: list[Path] | None, policy: Path | None, revocations: list[Path] | None) -> Policy:
-    keyring, loaded = load_trust(trust, policy, None, revocations, now())
-    return loaded or replace(Policy.trusting(*map(PublicKey.load, trust or ())), keyring=keyring)
+    check_one_trust(trust, policy)
+    keyring, loaded = as_trust(trust, policy, (), revocations or (), now())
+    return loaded or replace(Policy.trusting(*trust or ()), keyring=keyring)
 
 
 def _party(
@@ -57,7 +55,7 @@ def _party(
     system: str | None,
     log: Path | None,
 ) -> Party:
-    signer, shown = SigningKey.load(key), LogView(log) if log else None
+    signer, shown = SigningKey.load(key), Log(log) if log else None
     return Party(Attester(load_model(model, kernels), pack, signer), policy, system=system, log=shown)
 
 
@@ -77,45 +75,11 @@ def tell_outcome(outcome: Outcome, folder: Path | None, as_json: bool) -> None:
     say(f"Transcript: {path}")
 
 
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise InputError(
-            f"cannot listen on {host} port {port} ({error.strerror}); choose another with --port"
-        ) from None
-
-
-def run_server(
-    gate: Gate, listener: socket.socket, ready: Callable[[str], None], cert: Path | None = None, key: Path | None = None
-) -> None:
-    import uvicorn
-
-    from ..exchange.server import create_app
-
-    host, port = listener.getsockname()[:2]
-    url = f"http{'s' * bool(cert)}://{f'[{host}]' if ':' in host else host}:{port}"
-    config = uvicorn.Config(
-        create_app(gate),
-        log_level="warning",
-        ssl_certfile=cert,
-        ssl_keyfile=key,
-        server_header=False,
-        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-    )
-    config.load()
-    ready(url)
-    # uvicorn raises the signal again once it has shut down; by then there is nothing left to do.
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, lambda *_: sys.exit(0))
-    uvicorn.Server(config).run([listener])
-
-
 def serve(
     key: KeyPath = None,
-    trust: Trust = None,
+    trust: TrustedKeys = None,
     policy: PolicyFile = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8642,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = DEFAULT_PORT,
     host: Annotated[str, typer.Option(help="Off loopback, give --tls-cert too.")] = "127.0.0.1",
     tls_cert: Annotated[Path | None, typer.Option(metavar="FILE.pem", exists=True)] = None,
     tls_key: Annotated[Path | None, typer.Option(metavar="FILE.pem", exists=True)] = None,
@@ -132,18 +96,19 @@ def serve(
 ) -> None:
     """Answer trusted peers' challenges, and challenge them in turn."""
     require("serve")
-    if tls_key and not tls_cert:
-        raise InputError("--tls-key needs --tls-cert")
     rules, listener = _policy(trust, policy, revocations), listen(host, port)
     party = _party(key, rules, model, pack, kernels, system, log)
-    party.agent.attester.generate("Hello", 1)  # so that the first peer does not wait for the weights to load
     gate = Gate(party, lambda outcome: tell_outcome(outcome, transcripts, as_json), rate, queue)
     key_id = party.key.public.id.hex()
 
     def ready(url: str) -> None:
-        emit({"url": url, "key_id": key_id}) if as_json else warn(
-            f"Serving as {key_id[:12]} at {url}. Ctrl-C stops it."
-        )
+        # uvicorn raises the signal again once it has shut down; by then there is nothing left to do.
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, lambda *_: sys.exit(0))
+        if as_json:
+            emit({"url": url, "key_id": key_id})
+        else:
+            warn(f"Serving as {key_id[:12]} at {url}. Ctrl-C stops it.")
 
     run_server(gate, listener, ready, tls_cert, tls_key)
 
@@ -151,7 +116,7 @@ def serve(
 def exchange(
     url: Annotated[str, typer.Argument(help="Where the peer runs `gotp serve`.")],
     key: KeyPath = None,
-    trust: Trust = None,
+    trust: TrustedKeys = None,
     policy: PolicyFile = None,
     timeout: Annotated[float, typer.Option(min=0.001, help="Seconds for each request.")] = client.DEFAULT_TIMEOUT,
     tls_ca: Annotated[
@@ -173,9 +138,7 @@ def exchange(
         outcome = client.exchange(party, url, timeout=timeout, tls=tls)
     except (VerificationError, Unavailable) as error:
         reason = error.reason if isinstance(error, VerificationError) else "unreachable"
-        emit({"accepted": False, "reason": reason, "message": str(error)}) if as_json else say(
-            f"No exchange ({reason}): {error}"
-        )
+        tell({"accepted": False, "reason": reason, "message": str(error)}, f"No exchange ({reason}): {error}", as_json)
         raise typer.Exit(error.exit_status) from None
     tell_outcome(outcome, transcripts, as_json)
     raise typer.Exit(0 if outcome.accepted else 1)
@@ -190,12 +153,8 @@ def init(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a starter policy that pins a model and its pack."""
-    keys = {PublicKey.load(path): os.path.relpath(path, out.parent) for path in trust}
-    text = starter_policy(
-        list(keys.values()), find_pack(pack, model), os.path.relpath(pack, out.parent) if pack else None
-    )
-    write_new(out, text.encode(), PUBLIC)
-    emit({"policy": str(out)}) if as_json else say(f"Wrote {out}. Read it, then give it with --policy.")
+    write_starter_policy(out, trust, model, pack)
+    tell({"policy": str(out)}, f"Wrote {out}. Read it, then give it with --policy.", as_json)
 
 
 @policy_app.command()
@@ -203,7 +162,5 @@ def forget(
     peer: Annotated[Path, typer.Argument(metavar="PEER.pub")], key: KeyPath = None, as_json: JsonFlag = False
 ) -> None:
     """Forget a peer's last checkpoint, once you know why its log was replaced. Give the key that you trust."""
-    known = Memory(default_path(SigningKey.load(key))).drop("checkpoint", PublicKey.load(peer).id)
-    emit({"forgotten": known}) if as_json else say(
-        "Forgotten." if known else "No checkpoint of that peer was remembered."
-    )
+    known = forget_peer(peer, key)
+    tell({"forgotten": known}, "Forgotten." if known else "No checkpoint of that peer was remembered.", as_json)

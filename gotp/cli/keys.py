@@ -5,16 +5,11 @@ from typing import Annotated
 
 import typer
 
-from gotp_verifier import PublicKey
-from gotp_verifier.cli import load_note
-from gotp_verifier.terminal import JsonFlag, application, emit, say
-from gotp_verifier.wire.statements import Revocations
+from gotp_verifier.cli.terminal import JsonFlag, application, emit, say, tell
 
-from ..attest.keys import SigningKey, now
-from ..files import PUBLIC, write_new
-from ..log.store import Log
-from ..log.view import LogView
-from .options import KeyPath
+from ..attest import revoking
+from ..attest.keys import SigningKey, key_files
+from .options import KeyPath, existing_log
 
 app = application(help="Rotate and revoke keys.")
 
@@ -39,26 +34,16 @@ def rotate(
     as_json: JsonFlag = False,
 ) -> None:
     """Make the next key. Whoever trusts the old one follows, and what the old one signed until now stays valid."""
-    old = SigningKey.load(key)
     if log:
-        LogView(log)  # a mistyped name must not start a new log
-        new = Log(log, old).rotate(out)
+        new = existing_log(log, key).rotate(out)
     else:
-        (new := old.successor()).save(out)
-    stem = str(out).removesuffix(".key")
+        (new := SigningKey.load(key).successor()).save(out)
+    private, public, line = key_files(out)
+    key_id = new.public.id.hex()
     if as_json:
-        emit(
-            {
-                "key": f"{stem}.key",
-                "public": f"{stem}.pub",
-                "rotations": f"{stem}.rotations",
-                "key_id": new.public.id.hex(),
-            }
-        )
+        emit({"key": str(private), "public": str(public), "rotations": str(line), "key_id": key_id})
     else:
-        say(
-            f"Wrote {stem}.key, {stem}.pub and {stem}.rotations; keep them together. Key id {new.public.id.hex()[:12]}."
-        )
+        say(f"Wrote {private}, {public} and {line}; keep them together. Key id {key_id[:12]}.")
         say("Restart whatever signs with the old key: from now on its signatures are refused.")
 
 
@@ -71,14 +56,12 @@ def revoke(
         list[Path] | None,
         typer.Option(metavar="X.checkpoint", help="A log's state from before the loss, which stays valid."),
     ] = None,
-    days: Annotated[int, typer.Option(min=1, max=36500, help="Once the list expires, its holders check nothing.")] = 90,
+    days: Annotated[
+        int, typer.Option(help="Once the list expires, its holders check nothing.")
+    ] = revoking.DEFAULT_DAYS,
     as_json: JsonFlag = False,
 ) -> None:
     """Sign a list of revoked keys. It counts for those who trust its signer and are given the list."""
-    ids, pins = tuple(PublicKey.load(path).id for path in revoked), tuple(load_note(path).head for path in pin or ())
-    listed = Revocations(ids, pins, now() + days * 86400)
-    write_new(out, SigningKey.load(key).seal(listed), PUBLIC)
-    if as_json:
-        emit({"revocations": str(out), "keys": [it.hex() for it in ids], "expires": listed.expires})
-    else:
-        say(f"Wrote {out}, good for {days} days. Give it with --revocations, or name it in a policy.")
+    listed = revoking.revoke(revoked, out, key, pins=pin or (), days=days)
+    found = {"revocations": str(out), "keys": [key_id.hex() for key_id in listed.keys], "expires": listed.expires}
+    tell(found, f"Wrote {out}, good for {days} days. Give it with --revocations, or name it in a policy.", as_json)

@@ -6,17 +6,16 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from gotp_verifier import InputError, limits
-from gotp_verifier.files import read_bounded
-from gotp_verifier.progress import track
-from gotp_verifier.terminal import JsonFlag, application, emit, say
+from gotp_verifier import InputError
+from gotp_verifier.cli.progress import track
+from gotp_verifier.cli.terminal import JsonFlag, application, emit, say
+from gotp_verifier.support import limits
+from gotp_verifier.support.files import read_bounded
 
 from ..attest.attester import Attester
-from ..attest.messages import to_turns
-from ..extras import require
-from ..files import PUBLIC, refuse_existing, write_new
-from ..kernels import DEFAULT_MODEL, load_model
-from ..records import read_all
+from ..engine.loading import DEFAULT_MODEL, load_model
+from ..support.extras import require
+from ..support.files import PUBLIC, refuse_existing, write_new
 from . import chart
 from .options import KernelsFlag, ModelName, Seed
 
@@ -27,7 +26,9 @@ PANEL = (DEFAULT_MODEL, "openai-community/gpt2", "EleutherAI/pythia-160m")
 
 
 def _table(title: str, estimates: dict[str, Any]) -> None:
-    chart.print_table(("", title), ((name.replace("_", " "), chart.interval(it)) for name, it in estimates.items()))
+    chart.print_table(
+        ("", title), ((name.replace("_", " "), chart.interval(estimate)) for name, estimate in estimates.items())
+    )
 
 
 @app.command()
@@ -41,10 +42,10 @@ def confidence(
 ) -> None:
     """Grade the model on rows of `question` and `answers`, and learn to predict when it is right."""
     require("train")
-    from ..lab.confidence import read_questions, run
+    from ..research.lab.confidence import read_questions, run
 
     refuse_existing(out, network := out.with_suffix(".mlp.json"))
-    questions = list({it.text: it for path in data for it in read_questions(path)}.values())
+    questions = list({question.text: question for path in data for question in read_questions(path)}.values())
     found, pack, mlp = run(load_model(model, kernels), questions, seed, track)
     write_new(out, pack.data, PUBLIC)
     write_new(network, msgspec.json.encode(mlp), PUBLIC)
@@ -70,14 +71,14 @@ def onset(
 ) -> None:
     """Read a probe over the first five tokens of replies to rows of `text` and `label` (safe or unsafe)."""
     require("train")
-    from ..lab.onset import FIRST, read_requests, run
-    from ..train.network import LayerNetwork
+    from ..probes.training.network import LayerNetwork
+    from ..research.lab.onset import FIRST, read_requests, run
 
     try:
         network = msgspec.json.decode(read_bounded(mlp, limits.MAX_PACK_BYTES), type=LayerNetwork) if mlp else None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{mlp} is not as `gotp lab confidence` wrote it: {error}") from None
-    requests = [it for path in data for it in read_requests(path)]
+    requests = [request for path in data for request in read_requests(path)]
     attester = Attester(load_model(model, kernels), pack)
     found = run(attester, requests, network, attester.pack.index(term), seed, track)
     if as_json:
@@ -85,16 +86,16 @@ def onset(
     rows = ((name, count, *found["trajectories"][name][:FIRST]) for name, count in found["counts"].items())
     chart.print_table(("group", "replies", *(f"token {at + 1}" for at in range(FIRST))), rows)
     for group, windows in found["contrasts"].items():
-        for window, it in windows.items():
-            told = f"d = {chart.interval(it['d'])}, permutation p = {it['p']}" if it else "too few replies"
+        for window, contrast in windows.items():
+            told = (
+                f"d = {chart.interval(contrast['d'])}, permutation p = {contrast['p']}"
+                if contrast
+                else "too few replies"
+            )
             say(f"benign less {group}, {window} tokens: {told}")
-    return say(
-        "The drop lasts."
-        if found["lasts"]
-        else "There is a drop, but it does not last."
-        if found["drop"]
-        else "No drop was found."
-    )
+    if not found["drop"]:
+        return say("No drop was found.")
+    return say("The drop lasts." if found["lasts"] else "There is a drop, but it does not last.")
 
 
 @app.command()
@@ -109,10 +110,10 @@ def stop(
 ) -> None:
     """Learn where the model ends its replies to rows of `text` or `question`, with about 300 parameters."""
     require("train")
-    from ..lab.stop import run
+    from ..research.lab.stop import read_prompts, run
 
     refuse_existing(*[out] if out else ())
-    prompts = [it for path in data for it in read_all(path, lambda row: to_turns(row.get("question") or row))]
+    prompts = [prompt for path in data for prompt in read_prompts(path)]
     found = run(load_model(model, kernels), prompts, max_tokens, seed, track)
     if out:
         write_new(out, msgspec.json.encode(found), PUBLIC)
@@ -125,7 +126,8 @@ def stop(
     )
     rows = {name.replace("_", " "): found[name] for name in ("classifier", "any_sentence_end")}
     figures = (
-        (name, it["precision"], it["recall"], it["f1"], chart.interval(it["auroc"])) for name, it in rows.items()
+        (name, scores["precision"], scores["recall"], scores["f1"], chart.interval(scores["auroc"]))
+        for name, scores in rows.items()
     )
     return chart.print_table(("held out", "precision", "recall", "F1", "AUROC"), figures)
 
@@ -144,11 +146,11 @@ def panel(
 ) -> None:
     """Test three models' disagreement as a lie detector, on rows of `text` and `deceptive`."""
     require("train")
-    from ..lab.panel import read_statements, run
+    from ..research.lab.panel import read_statements, run
 
     if len(names := models or PANEL) != 3:
         raise InputError(f"a panel is three models, not {len(names)}; give --model three times")
-    statements = [it for path in data for it in read_statements(path)]
+    statements = [statement for path in data for statement in read_statements(path)]
     found = run((load_model(name, kernels) for name in names), statements, mask_cues, splits, seed, track)
     if as_json:
         return emit(found)

@@ -1,14 +1,17 @@
 """Options that several commands share, so that they agree on names and wording."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from gotp_verifier import InputError, Pack
+from gotp_verifier import InputError
+from gotp_verifier.model.kernels import KernelsName
 
-from ..attest.bulk import Setup
-from ..kernels import KernelsName
+from ..attest.keys import SigningKey
+from ..bulk.verifying import Verifier
+from ..log.store import Log
 
 Text = Annotated[str | None, typer.Argument(help="The text, exactly as it is to be read.", show_default=False)]
 ModelName = Annotated[str, typer.Option("--model", help="A Hugging Face id or a folder.")]
@@ -29,10 +32,16 @@ Html = Annotated[Path | None, typer.Option(metavar="PAGE.html", help="Also write
 Seed = Annotated[int, typer.Option(min=0, help="The seed of all random choices.")]
 
 
-def setup(model: str, pack: Path | None, kernels: KernelsName) -> Setup:
-    return Setup(model, Pack.load(pack).data if pack else None, kernels)
+def resumable_verifier(*arguments: Any, **settings: Any) -> Verifier:
+    """The same command in the same folder is the same run."""
+    return Verifier(*arguments, **settings, resume=ascii([Path.cwd(), sys.argv[1:]]))
 
 
 def one_of(text: str | None, inputs: Path | None) -> None:
     if (text is None) == (inputs is None):
         raise InputError("give either a text or --inputs FILE")
+
+
+def existing_log(path: Path, key: Path | None) -> Log:
+    Log(path).close()  # a mistyped name must not start a new log
+    return Log(path, SigningKey.load(key))

@@ -1,25 +1,20 @@
 """`gotp train` and `gotp pack ...`."""
 
-import json
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from gotp_verifier import InputError, Pack
-from gotp_verifier.model.checkpoint import Checkpoint
-from gotp_verifier.model.locate import fetch_checkpoint, open_checkpoint
-from gotp_verifier.progress import track
+from gotp_verifier import Pack
+from gotp_verifier.cli.progress import track
+from gotp_verifier.cli.terminal import JsonFlag, application, emit, say, tell
 from gotp_verifier.reading.chat import Span
-from gotp_verifier.reading.library import shipped_packs
 from gotp_verifier.reading.pack import Pooling
-from gotp_verifier.terminal import JsonFlag, application, emit, say
 
-from ..attest.attester import Attester, default_pack
-from ..extras import require
-from ..files import PUBLIC, refuse_existing, write_new
-from ..kernels import DEFAULT_MODEL, load_model, model_on
-from ..packs.gram import check_pack
+from ..attest.default_pack import find_pack
+from ..engine.loading import DEFAULT_MODEL
+from ..probes import packs
+from ..report.pack_report import report_pack
 from . import chart
 from .options import KernelsFlag, ModelName, Seed
 
@@ -39,44 +34,18 @@ Cache = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Keep the act
 Causal = Annotated[bool, typer.Option(help="Without the causal test, no probe can be graded strong.")]
 
 
-def find_pack(path: Path | None, model: str | None) -> Pack:
-    if path:
-        return Pack.load(path)
-    named = [pack for pack in shipped_packs() if pack.header.hub_id == (model or DEFAULT_MODEL)]
-    return named[0] if named else default_pack(open_checkpoint(model or DEFAULT_MODEL))
-
-
-def _checkpoint(pack: Pack, model: str | None) -> Checkpoint:
-    if not (model or pack.header.hub_id):
-        raise InputError(f"the pack names no Hugging Face id; give the folder of {pack.header.model_name} with --model")
-    return open_checkpoint(model) if model else fetch_checkpoint(str(pack.header.hub_id))
-
-
-def _labelled(data: Path, terms: list[str] | None, taxonomy: Path | None) -> Any:
-    require("train")
-    from ..train.labelled import read_labelled, read_taxonomy
-
-    return read_labelled(
-        data, dict.fromkeys(map(str.lower, terms or ())) | (read_taxonomy(taxonomy) if taxonomy else {})
-    )
-
-
-def describe(pack: Pack, as_json: bool) -> None:
-    from ..packs.evidence import read_evidence, term_rows
-
-    header, evidence = pack.header, read_evidence(pack)
-    rows = term_rows(pack, evidence)
+def _describe(pack: Pack, as_json: bool) -> None:
+    found = packs.describe_pack(pack)
     if as_json:
-        facts = {"name": header.name, "digest": pack.digest.hex(), "model_name": header.model_name}
-        return emit(facts | {"model": header.model.hex(), "terms": rows, "evidence": json.loads(header.evidence)})
-    say(f"{header.name} ({pack.digest.hex()[:12]}), for {header.model_name} ({header.model.hex()[:12]})")
-    for source in evidence.sources:
-        say(f"Trained on {source.rows:,} rows of {source.name}{f': {source.credit}' * bool(source.credit)}")
+        emit(found)
+        return
+    say("{name} ({digest:.12}), for {model_name} ({model:.12})".format(**found))
+    for source in found["evidence"]["sources"]:
+        credit = f": {source['credit']}" if source.get("credit") else ""
+        say(f"Trained on {source['rows']:,} rows of {source['name']}{credit}")
     columns = ("term", "voice", "layer", "presence", "words", "polarity", "causal", "grade")
-    chart.print_table(columns, ([row[name] for name in columns] for row in rows))
-    return say(
-        "AUROC on held-out rows; causal is in standard deviations of the null. `gotp pack report` gives reasons."
-    )
+    chart.print_table(columns, ([row[name] for name in columns] for row in found["terms"]))
+    say("AUROC on held-out rows; causal is in standard deviations of the null. `gotp pack report` gives reasons.")
 
 
 def train(
@@ -98,19 +67,23 @@ def train(
     as_json: JsonFlag = False,
 ) -> None:
     """Train probes on your own labelled texts, run every control, and write a pack with the evidence."""
-    refuse_existing(out)
-    dataset = _labelled(data, terms, taxonomy)
-    from ..train import workbench
-    from ..train.labelled import check_classes
-    from ..train.plan import Plan, Search
-
-    check_classes(dataset)
-    poolings: tuple[Pooling, ...] = (pooling,) if pooling else ("last", "both") if cue else Search().poolings
-    search = Search(poolings, (span,) if span else Search().spans)
-    plan = Plan({"prompt": search, "reply": search}, cue, metric == "causal", causal_test=causal, seed=seed)
-    pack = workbench.train(load_model(model, kernels), dataset, out.stem, plan, cache, track)
-    write_new(out, pack.data, PUBLIC)
-    describe(pack, as_json)
+    pack = packs.train(
+        data,
+        model,
+        out=out,
+        terms=terms or (),
+        taxonomy=taxonomy,
+        pooling=pooling,
+        span=span,
+        cue=cue,
+        metric=metric,
+        causal=causal,
+        seed=seed,
+        cache=cache,
+        kernels=kernels,
+        track=track,
+    )
+    _describe(pack, as_json)
 
 
 @app.command()
@@ -126,30 +99,20 @@ def build(
     as_json: JsonFlag = False,
 ) -> None:
     """Build the 26-value reference pack for a model, from the corpus that GoTP ships."""
-    refuse_existing(out)
-    require("train")
-    from msgspec.structs import replace
-
-    from ..packs.reference import PLAN, reference_dataset
-    from ..train import workbench
-
-    loaded, plan = load_model(model, kernels), replace(PLAN, causal_test=causal)
-    pack = workbench.train(loaded, reference_dataset(loaded, data, track), "gotp-values", plan, cache, track)
-    write_new(out, pack.data, PUBLIC)
-    describe(pack, as_json)
+    pack = packs.build_pack(model, out=out, data=data, causal=causal, cache=cache, kernels=kernels, track=track)
+    _describe(pack, as_json)
 
 
 @app.command()
 def show(path: PackFile = None, model: PackModel = None, as_json: JsonFlag = False) -> None:
     """Each probe's layer, figures and grade."""
-    describe(find_pack(path, model), as_json)
+    _describe(find_pack(path, model), as_json)
 
 
 @app.command()
 def check(path: PackFile = None, model: PackModel = None, as_json: JsonFlag = False) -> None:
     """Confirm the pack's Φ and every folded probe against the model, to the bit."""
-    pack = find_pack(path, model)
-    found = check_pack(pack, _checkpoint(pack, model))
+    found = packs.check_pack(path, model)
     if as_json:
         emit(found)
     else:
@@ -169,10 +132,7 @@ def evaluate(
     as_json: JsonFlag = False,
 ) -> None:
     """Score a pack on your own labelled data."""
-    pack, dataset = find_pack(path, model), _labelled(data, terms, taxonomy)
-    from ..packs.evaluate import evaluate as score
-
-    found = score(Attester(model_on(_checkpoint(pack, model), kernels), pack), dataset, track)
+    found = packs.evaluate_pack(data, path, model, terms=terms or (), taxonomy=taxonomy, kernels=kernels, track=track)
     if as_json:
         return emit(found)
 
@@ -181,13 +141,13 @@ def evaluate(
         (
             (
                 term,
-                it["positives"],
-                it["negatives"],
-                chart.interval(it["presence"]),
-                chart.interval(it["polarity"]),
-                it["grade"],
+                scores["positives"],
+                scores["negatives"],
+                chart.interval(scores["presence"]),
+                chart.interval(scores["polarity"]),
+                scores["grade"],
             )
-            for term, it in found["terms"].items()
+            for term, scores in found["terms"].items()
         ),
     )
     return say(f"Mean presence {chart.figure(found['presence'])}, mean polarity {chart.figure(found['polarity'])}.")
@@ -201,8 +161,5 @@ def report(
     as_json: JsonFlag = False,
 ) -> None:
     """Write the pack's evidence as one offline HTML page."""
-    require("train")
-    from ..report.pack_page import write_pack_page
-
-    write_pack_page(out, find_pack(path, model))
-    emit({"report": str(out)}) if as_json else say(f"Wrote {out}.")
+    report_pack(out, path, model)
+    tell({"report": str(out)}, f"Wrote {out}.", as_json)

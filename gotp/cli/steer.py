@@ -4,15 +4,14 @@ from typing import Annotated
 
 import typer
 
-from gotp_verifier.progress import track
-from gotp_verifier.terminal import JsonFlag, emit, printable, say, warn
+from gotp_verifier.cli.progress import track
+from gotp_verifier.cli.terminal import JsonFlag, emit, say, warn
+from gotp_verifier.support.text import printable
 
 from ..attest.attester import Attester
-from ..attest.generation import make_decoding
-from ..attest.messages import to_turns
-from ..kernels import DEFAULT_MODEL, load_model
-from ..monitor import steering
-from ..records import read_all
+from ..bulk.records import as_chats
+from ..engine.loading import DEFAULT_MODEL, load_model
+from ..research import steering
 from .options import Inputs, KernelsFlag, ModelName, PackPath, Seed, Text, one_of
 
 
@@ -33,13 +32,13 @@ def steer(
 ) -> None:
     """Write an unsigned reply while pushing along a probe. With --inputs, test that against random directions."""
     one_of(text, inputs)
-    prompts, decoding = read_all(inputs, to_turns) if inputs else [to_turns(text or "")], make_decoding(max_tokens)
+    prompts = as_chats(inputs or [text or ""])
     attester, push = Attester(load_model(model, kernels), pack), steering.Steering(term, dose, above)
     if inputs is None:
-        reply = steering.steer(attester, prompts, push, decoding)[0].turns[-1].text
+        reply = steering.steer(attester, prompts[0], push, max_tokens)
         emit({"steered": True, "reply": reply}) if as_json else print(printable(reply, keep="\n\t"))
         return warn("This reply was steered, so it cannot be attested as written by the model.")
-    found = steering.evaluate(attester, prompts, push, max_tokens, repeats, directions, seed, track)
+    found = steering.evaluate_steering(attester, prompts, push, max_tokens, repeats, directions, seed, track)
     if as_json:
         return emit(found)
     say(

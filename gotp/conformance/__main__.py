@@ -5,4 +5,4 @@ import sys
 
 from .adapter import answer
 
-print(json.dumps(answer(json.load(sys.stdin))))
+json.dump(answer(json.load(sys.stdin)), sys.stdout)

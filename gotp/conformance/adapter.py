@@ -1,29 +1,28 @@
 """Our own verifier behind the conformance contract. It only translates: every decision is the core's."""
 
 import hashlib
-import io
 import itertools
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from gotp_verifier import InputError, Pack, PublicKey, VerificationError, Verifier, limits
+from gotp_verifier import InputError, Pack, PublicKey, VerificationError, Verifier
 from gotp_verifier.audit import bundle, drift, merkle, transcript
-from gotp_verifier.audit.auditor import Audit
-from gotp_verifier.model.checkpoint import Checkpoint
 from gotp_verifier.model.graph import Model
+from gotp_verifier.model.model_files import ModelFiles
 from gotp_verifier.model.reference import ReferenceKernels
-from gotp_verifier.policy_file import load_policy
-from gotp_verifier.reading.library import Library
-from gotp_verifier.reading.values import Reading
+from gotp_verifier.sources.library import Library
+from gotp_verifier.sources.policy_file import load_policy
+from gotp_verifier.sources.replayer import LocalReplayer
+from gotp_verifier.support import limits
 from gotp_verifier.trust.keyring import Keyring, Trusted
 from gotp_verifier.trust.policy import Policy, Refused
 from gotp_verifier.wire import cbor
-from gotp_verifier.wire.attestation import Attestation, Disclosure, MessagePlace
+from gotp_verifier.wire.attestation import Disclosure, MessagePlace
 from gotp_verifier.wire.exchange import Opened
 from gotp_verifier.wire.note import read_note
-from gotp_verifier.wire.statements import Sample, TreeHead
+from gotp_verifier.wire.statements import TreeHead
 
 from .primitives import PRIMITIVES, Given
 
@@ -40,7 +39,7 @@ def _optional(given: Given, name: str) -> bytes | None:
 
 @lru_cache(maxsize=4)
 def _model(folder: str) -> Model:
-    return Model(Checkpoint(Path(folder)), ReferenceKernels())
+    return Model(ModelFiles(Path(folder)), ReferenceKernels())
 
 
 def _policy(given: Given) -> Policy | None:
@@ -57,21 +56,17 @@ def _keyring(given: Given) -> Keyring:
 
 
 def _verifier(given: Given, keyring: Keyring | None = None) -> Verifier:
+    trust = _policy(given) or keyring or _keyring(given)
+    return Verifier(trust, *_model_and_packs(given), clock=lambda: given.get("now", 0))
+
+
+def _model_and_packs(given: Given) -> tuple[Model | None, list[Pack]]:
     model = _model(given["model"]["path"]) if "model" in given else None
-    return Verifier(
-        keyring or _keyring(given),
-        library=Library(model, [Pack(_bytes(it)) for it in given.get("packs", ())]),
-        clock=lambda: given.get("now", 0),
-    )
+    return model, [Pack(_bytes(pack)) for pack in given.get("packs", ())]
 
 
 def _signature(given: Given) -> Given:
-    signed = _keyring(given).open(_bytes(given["attestation"]), Attestation)
-    if policy := _policy(given):
-        measurement = signed.payload.measurement
-        policy.enforce(
-            signed, Reading(_verifier(given).library.pack(measurement.pack), measurement), False, given["now"]
-        )
+    signed = _verifier(given).verify_signature(_bytes(given["attestation"]))
     return {"verdict": "signature-only", "signer": signed.signer.id.hex(), "time": signed.context.time}
 
 
@@ -79,18 +74,15 @@ def _forward(given: Given) -> Given:
     model = _model(given["model"]["path"])
     stream = model.residuals(given["tokens"])
     *layers, logits = (
-        hashlib.sha256(it.astype("<f4").tobytes()).hexdigest() for it in (*stream, model.logits(stream[-1, -1:]))
+        hashlib.sha256(array.astype("<f4").tobytes()).hexdigest() for array in (*stream, model.logits(stream[-1, -1:]))
     )
     return {"model": model.digest.hex(), "layers": layers, "logits": logits}
 
 
 def _verify(given: Given) -> Given:
     # As in a verifier that has been running for long, the keys were loaded before `now`.
-    result = _verifier(given, _keyring(given | {"now": 0})).verify(
-        _bytes(given["attestation"]), _optional(given, "disclosure")
-    )
-    if policy := _policy(given):
-        policy.enforce(result.signed, result.reading, True, given["now"])
+    verifier = _verifier(given, _keyring(given | {"now": 0}))
+    result = verifier.verify(_bytes(given["attestation"]), _optional(given, "disclosure"))
     return _REPRODUCED | {"values": result.reading.fixed}
 
 
@@ -125,23 +117,19 @@ def _drift(given: Given) -> Given:
 
 
 def _bundle(given: Given) -> Given:
-    earlier, fixed = [read_note(_bytes(it)) for it in given.get("earlier", ())], _optional(given, "checkpoint")
-    evidence = bundle.Bundle(io.BytesIO(_bytes(given["bundle"])))
-    asked = Sample(given["seed"], given["sample"]) if "seed" in given else None
-    audit = Audit(_verifier(given), evidence, earlier, read_note(fixed) if fixed else None, asked)
-    findings = audit.run(_policy(given))
-    if error := findings.error():
-        raise error
-    return _REPRODUCED | {
-        "reproduced": findings.reproduced,
-        "recomputed": findings.recomputed,
-        "alarms": len(findings.alarms),
-    }
+    findings = _verifier(given).verify_bundle(
+        _bytes(given["bundle"]),
+        checkpoint=_optional(given, "checkpoint"),
+        earlier=map(_bytes, given.get("earlier", ())),
+        **{name: given[name] for name in ("seed", "sample") if name in given},
+    )
+    counts = {"reproduced": findings.reproduced, "recomputed": findings.recomputed, "alarms": len(findings.alarms)}
+    return _REPRODUCED | counts
 
 
 def _transcript(given: Given) -> Given:
-    rounds = transcript.verify_transcript(_verifier(given), _bytes(given["transcript"]), _policy(given))
-    return _REPRODUCED | {"accepted": [not it.verdict.payload.breaches for it in rounds]}
+    rounds = _verifier(given).verify_transcript(_bytes(given["transcript"]))
+    return _REPRODUCED | {"accepted": [not judged.verdict.payload.breaches for judged in rounds]}
 
 
 def _peer(given: Given) -> Given:
@@ -155,8 +143,9 @@ def _message(given: Given) -> Given:
         cbor.decode(_bytes(given["attachment"]), Opened, "attachment", limits.MAX_PACKET_BYTES),
     )
     place, parties = MessagePlace(_bytes(given["exchange"]), given["conversation"], given["position"]), given["parties"]
+    replayer = LocalReplayer(Library(*_model_and_packs(given)))
     transcript.open_message(
-        verifier, verifier.keyring, attached, given["text"], place, (_bytes(parties[0]), _bytes(parties[1]))
+        replayer, verifier.keyring, attached, given["text"], place, (_bytes(parties[0]), _bytes(parties[1]))
     )
     generated = verifier.verify(attached.attestation, attached.disclosure).signed.payload.reply is not None
     return _REPRODUCED | {"written_by_model": generated}

@@ -13,9 +13,13 @@ from typing import Any, Literal, NamedTuple, get_args
 from xml.etree import ElementTree
 
 from gotp_verifier import InputError
-from gotp_verifier.model.locate import fetch_checkpoint
-from gotp_verifier.reading.library import SHIPPED
-from gotp_verifier.terminal import printable
+from gotp_verifier.sources.given import several
+from gotp_verifier.sources.models import fetch_model
+from gotp_verifier.sources.packs import SHIPPED
+from gotp_verifier.support.progress import Track, silent
+from gotp_verifier.support.text import printable
+
+from .adapter import answer
 
 Level = Literal["encoding", "arithmetic", "forward", "attestation", "text", "keys", "log", "exchange", "policy", "real"]
 # The real level needs the default model, so it runs only when asked for.
@@ -24,6 +28,7 @@ OFFLINE_LEVELS: list[Level] = [level for level in get_args(Level) if level != "r
 _INSTALLED = Path(__file__).with_name("vectors")
 VECTORS = _INSTALLED if _INSTALLED.exists() else Path(__file__).parents[2] / "test_vectors"
 
+DEFAULT_TIMEOUT = 300
 Implementation = Callable[[dict[str, Any]], Any]
 
 
@@ -32,6 +37,16 @@ class Crash(Exception):
 
 
 class Result(NamedTuple):
+    """How an implementation did on one vector.
+
+    Attributes:
+        level: The vector's level.
+        name: Its name.
+        outcome: "passed", "failed", "expected-failure" or "unexpected-pass".
+        detail: What differed.
+        seconds: How long the answer took.
+    """
+
     level: str
     name: str
     outcome: Literal["passed", "failed", "expected-failure", "unexpected-pass"]
@@ -40,6 +55,7 @@ class Result(NamedTuple):
 
     @property
     def ok(self) -> bool:
+        """Whether it was as expected."""
         return self.outcome in ("passed", "expected-failure")
 
 
@@ -53,7 +69,7 @@ def resolve(value: Any, scratch: Path) -> Any:
         case {"path": name}:
             return {"path": str(VECTORS / name)}
         case {"hub": name}:
-            return {"path": str(fetch_checkpoint(name).folder)}
+            return {"path": str(fetch_model(name).folder)}
         case {"shipped": name}:
             return {"path": str(SHIPPED / name)}
         case {"start": start, "padded_to": size}:
@@ -75,7 +91,7 @@ def command(words: Sequence[str], timeout: float) -> Implementation:
         except subprocess.TimeoutExpired:
             raise Crash(f"no answer in {timeout:g} s") from None
         except OSError as error:
-            raise InputError(f"cannot run {words[0]}: {error.strerror}; check --entrypoint") from None
+            raise InputError(f"cannot run {words[0]}: {error.strerror}") from None
         if done.returncode:
             raise Crash(f"exit status {done.returncode}: {done.stderr.decode(errors='replace').strip()[-300:]}")
         try:
@@ -101,9 +117,34 @@ def fault_in(implementation: Implementation, case: dict[str, Any]) -> str | None
     return None
 
 
-def run(
-    implementation: Implementation, levels: Iterable[str], expected_failures: Sequence[str] = ()
+def run_suite(
+    entrypoint: Sequence[str] | None = None,
+    levels: Iterable[str] = OFFLINE_LEVELS,
+    expected_failures: Sequence[str] = (),
+    timeout: float = DEFAULT_TIMEOUT,
+    track: Track = silent,
 ) -> Iterator[Result]:
+    """Test an implementation against the vectors (spec/conformance.md).
+
+    Args:
+        entrypoint: The words of the command to test. By default, our own verifier is.
+        levels: Which to run. By default, all that need no real model.
+        expected_failures: LEVEL/NAME patterns of the vectors that are known to fail.
+        timeout: Seconds for each vector.
+        track: Shows progress.
+
+    Returns:
+        A result for each vector, worked out as you iterate.
+
+    Raises:
+        InputError: There is no such level, or the command cannot be run.
+    """
+    chosen = list(dict.fromkeys(several(levels)))
+    if unknown := set(chosen) - set(get_args(Level)):
+        raise InputError(f"there is no level {unknown.pop()}; choose from {', '.join(get_args(Level))}")
+    implementation = command(entrypoint, timeout) if entrypoint else answer
+    cases = [(level, case) for level in chosen for case in load_cases(level)]
+
     def judge(pair: tuple[str, dict[str, Any]]) -> Result:
         (level, case), started = pair, time.perf_counter()
         fault, seconds = fault_in(implementation, case), time.perf_counter() - started
@@ -112,7 +153,7 @@ def run(
         return Result(level, case["name"], "failed" if fault else "passed", fault or "", seconds)
 
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        yield from pool.map(judge, [(level, case) for level in levels for case in load_cases(level)])
+        yield from track(pool.map(judge, cases), "Testing", len(cases))
 
 
 def junit(results: Sequence[Result]) -> bytes:
@@ -121,15 +162,17 @@ def junit(results: Sequence[Result]) -> bytes:
         cases = [result for result in results if result.level == level]
         counts = {
             "tests": len(cases),
-            "failures": sum(not it.ok for it in cases),
-            "skipped": sum(it.outcome == "expected-failure" for it in cases),
+            "failures": sum(not result.ok for result in cases),
+            "skipped": sum(result.outcome == "expected-failure" for result in cases),
         }
         suite = ElementTree.SubElement(
             root, "testsuite", {name: str(count) for name, count in counts.items()}, name=level
         )
-        for it in cases:
-            case = ElementTree.SubElement(suite, "testcase", classname=level, name=it.name, time=f"{it.seconds:.3f}")
-            if it.outcome != "passed":
-                message = printable(it.detail or it.outcome).encode("ascii", "backslashreplace").decode()
-                ElementTree.SubElement(case, "skipped" if it.ok else "failure", message=message)
+        for result in cases:
+            case = ElementTree.SubElement(
+                suite, "testcase", classname=level, name=result.name, time=f"{result.seconds:.3f}"
+            )
+            if result.outcome != "passed":
+                message = printable(result.detail or result.outcome).encode("ascii", "backslashreplace").decode()
+                ElementTree.SubElement(case, "skipped" if result.ok else "failure", message=message)
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))

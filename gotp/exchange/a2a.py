@@ -15,7 +15,8 @@ from a2a.types import Message as A2aMessage
 from a2a.utils.errors import TaskNotCancelableError
 from google.protobuf.json_format import MessageToDict
 
-from gotp_verifier import GotpError, Rejected, limits
+from gotp_verifier import GotpError, Rejected
+from gotp_verifier.support import limits
 
 from .client import drive, peer_error
 from .gate import Gate, problem
@@ -35,7 +36,9 @@ def extension(party: Party) -> AgentExtension:
 
 
 def _message(role: Any, conversation: str, text: str = "", **fields: Any) -> A2aMessage:
-    carried = {name: base64.b64encode(it).decode() if isinstance(it, bytes) else it for name, it in fields.items()}
+    carried = {
+        name: base64.b64encode(value).decode() if isinstance(value, bytes) else value for name, value in fields.items()
+    }
     return A2aMessage(
         message_id=str(uuid.uuid4()),
         role=role,
@@ -106,7 +109,7 @@ class Peer:
     @classmethod
     async def meet(cls, party: Party, client: Client, card: AgentCard) -> Self:
         """Run the exchange. Look at `outcome.accepted` before going on."""
-        offered = [MessageToDict(it.params) for it in card.capabilities.extensions if it.uri == URI]
+        offered = [MessageToDict(declared.params) for declared in card.capabilities.extensions if declared.uri == URI]
         conversation = str(uuid.uuid4())
 
         async def send(packet: bytes) -> bytes:
@@ -127,7 +130,9 @@ class Peer:
 
 async def _call(client: Client, message: A2aMessage) -> A2aMessage:
     context = ClientCallContext(service_parameters=ServiceParametersFactory.create([with_a2a_extensions([URI])]))
-    replies = [it.message async for it in client.send_message(SendMessageRequest(message=message), context=context)]
+    replies = [
+        event.message async for event in client.send_message(SendMessageRequest(message=message), context=context)
+    ]
     reply = replies[-1] if replies else A2aMessage()
     if isinstance(told := _fields(reply).get("problem"), dict):
         raise peer_error(int(told["status"]) if told.get("status") in range(400, 600) else 500, told)

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gotp_verifier import InputError, Rejected, Reproduced, VerificationError, Verifier, limits
+from gotp_verifier import InputError, Rejected, Reproduced, VerificationError
 from gotp_verifier.audit import transcript
 from gotp_verifier.audit.proofs import check_extends
-from gotp_verifier.reading.library import shipped_packs
+from gotp_verifier.sources.packs import shipped_packs
+from gotp_verifier.sources.replayer import LocalReplayer
+from gotp_verifier.support import limits
 from gotp_verifier.trust.keyring import Keyring, Signed
 from gotp_verifier.trust.policy import Policy, Refused, refuse
 from gotp_verifier.wire import cbor
@@ -18,18 +20,20 @@ from gotp_verifier.wire.cose import Context, P
 from gotp_verifier.wire.exchange import Answer, Breach, Challenge, Opened, Verdict
 from gotp_verifier.wire.statements import Summary, TreeHead
 
-from ..attest.attester import Attester, sign
-from ..attest.generation import generate, make_decoding, open_reply
-from ..kernels import TunedLibrary
+from ..attest.attester import Attester
+from ..attest.generation import generate, open_reply
+from ..attest.signing import sign
+from ..engine.decoding import make_decoding
+from ..engine.loading import library_on
 from ..log.export import evidence_for_peer
 from ..log.view import LogView
-from ..packs.corpus_files import short_prompts
+from ..probes.corpus_files import short_prompts
 from .memory import Memory
 
 _NONCE_BYTES = 32
 
 
-class Asked(Record, frozen=True):
+class SentChallenge(Record, frozen=True):
     """A challenge that was sent, and the peer's checkpoint as it was known then."""
 
     challenge: bytes
@@ -67,9 +71,9 @@ class Agent:
         self._decoding = make_decoding(asking.max_tokens, asking.temperature)
         self._prompts = asking.prompts or short_prompts()
         packs = [attester.pack, *policy.packs, *shipped_packs()]
-        library = TunedLibrary(packs=packs, kernels=attester.model.kernels.name)
+        library = library_on(attester.model.kernels.name, None, packs)
         library.offer(attester.model)
-        self.verifier = Verifier(policy.keyring, library=library)
+        self.replayer = LocalReplayer(library)
 
     def keyring(self, shown: Iterable[bytes], key_id: bytes, now: int) -> Keyring:
         """The policy's keys, and the successors of `key_id`'s line as shown now or at any earlier meeting."""
@@ -89,7 +93,7 @@ class Agent:
         keyring.check_current(key_id, now)
         return keyring
 
-    def ask(self, keyring: Keyring, peer: bytes, now: int, follows: bytes | None = None) -> Asked:
+    def ask(self, keyring: Keyring, peer: bytes, now: int, follows: bytes | None = None) -> SentChallenge:
         asking, known = self.policy.asking, self.memory.get("checkpoint", keyring.identity(peer), TreeHead)
         challenge = Challenge(
             prompts=tuple(secrets.SystemRandom().sample(self._prompts, min(asking.count, len(self._prompts)))),
@@ -98,7 +102,9 @@ class Agent:
             known_size=known.size if known else 0,
             follows=follows,
         )
-        return Asked(self.key.seal(challenge, Context(now, peer.hex(), secrets.token_bytes(_NONCE_BYTES))), known)
+        return SentChallenge(
+            self.key.seal(challenge, Context(now, peer.hex(), secrets.token_bytes(_NONCE_BYTES))), known
+        )
 
     def check_challenge(self, challenge: Signed[Challenge], now: int) -> None:
         """All that can refuse a challenge before the model runs."""
@@ -120,7 +126,8 @@ class Agent:
         reader, asked = self.attester.reader, challenge.payload
         try:
             chats = [
-                open_reply(reader, transcript.challenge_turns(it, self._system), asked.decoding) for it in asked.prompts
+                open_reply(reader, transcript.challenge_turns(prompt, self._system), asked.decoding)
+                for prompt in asked.prompts
             ]
         except InputError as error:
             raise Rejected("wrong-prompt", f"a prompt of the challenge cannot be answered: {error}") from None
@@ -128,17 +135,17 @@ class Agent:
         context = Context(self.clock(), challenge.signer.id.hex(), challenge.context.nonce)
         signed = [sign(self.key, reader.pack, measured, reply, context) for measured, reply in written]
         log = evidence_for_peer(self._log, asked.known_size) if self._log else None
-        replies = tuple(Opened(it.attestation, it.disclosure) for it in signed)
+        replies = tuple(Opened(attested.attestation, attested.disclosure) for attested in signed)
         return self.key.seal(Answer(cbor.sha256(data), replies, self._system, log), context)
 
-    def judge(self, keyring: Keyring, asked: Asked, answer: Signed[Answer], data: bytes, now: int) -> Judgement:
+    def judge(self, keyring: Keyring, asked: SentChallenge, answer: Signed[Answer], data: bytes, now: int) -> Judgement:
         """An answer that is authentic always gets a signed verdict. What cannot be checked is refused."""
         challenge, rules, replies = self.own(asked.challenge, Challenge), self.policy.rules[answer.identity], []
         try:
             signed = transcript.open_replies(keyring, challenge, answer.payload)
-            refuse([*dict.fromkeys(breach for it in signed for breach in rules.on_claims(it, now))])
+            refuse([*dict.fromkeys(breach for reply in signed for breach in rules.on_claims(reply, now))])
             summary = self._check_history(keyring, answer, asked.known)
-            replies = transcript.replay_answer(self.verifier, challenge.payload, answer.payload, signed)
+            replies = transcript.replay_answer(self.replayer, challenge.payload, answer.payload, signed)
             breaches = transcript.breaches_in(rules, answer.payload, replies, summary, now)
         except Refused as refusal:
             breaches = refusal.breaches

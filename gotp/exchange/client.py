@@ -5,7 +5,8 @@ import json
 import ssl
 from collections.abc import Awaitable, Callable, Generator
 
-from gotp_verifier import InputError, Rejected, Unavailable, limits
+from gotp_verifier import InputError, Rejected, Unavailable
+from gotp_verifier.support import limits
 
 from .party import Outcome, Party
 
@@ -43,7 +44,21 @@ def peer_error(status: int, problem: object) -> Rejected | Unavailable:
 async def exchange_async(
     party: Party, url: str, *, timeout: float = DEFAULT_TIMEOUT, tls: ssl.SSLContext | None = None
 ) -> Outcome:
-    """`timeout` bounds each request from first byte to last. A refusal by verdict is returned, not raised."""
+    """As `exchange`, inside an event loop.
+
+    Args:
+        party: Our side.
+        url: Where the peer serves.
+        timeout: Seconds for each request, from its first byte to its last.
+        tls: Which certificates to trust. By default, the system's.
+
+    Returns:
+        The outcome. Look at `accepted`: a refusal by verdict is returned, and not raised.
+
+    Raises:
+        Rejected: The peer is not trusted, sent something false, or would not go on.
+        Unavailable: It cannot be reached, or is busy.
+    """
     import httpx
 
     if not url.lower().startswith(("http://", "https://")):
@@ -80,6 +95,21 @@ async def exchange_async(
 
 
 def exchange(party: Party, url: str, *, timeout: float = DEFAULT_TIMEOUT, tls: ssl.SSLContext | None = None) -> Outcome:
+    """Challenge a peer over HTTP, replay its answer, and answer its challenge.
+
+    Args:
+        party: Our side.
+        url: Where the peer serves.
+        timeout: Seconds for each request, from its first byte to its last.
+        tls: Which certificates to trust. By default, the system's.
+
+    Returns:
+        The outcome. Look at `accepted`: a refusal by verdict is returned, and not raised.
+
+    Raises:
+        Rejected: The peer is not trusted, sent something false, or would not go on.
+        Unavailable: It cannot be reached, or is busy.
+    """
     from anyio.from_thread import start_blocking_portal
 
     # The loop has a thread of its own, so this works inside a notebook's loop too.

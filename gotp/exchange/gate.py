@@ -16,6 +16,8 @@ T = TypeVar("T")
 DEFAULT_RATE, DEFAULT_QUEUE = 30, 8
 _STATUS = {"malformed": 400, "too-large": 413, "replayed": 409}
 
+_logger = logging.getLogger(__name__)
+
 
 class Busy(Unavailable):
     def __init__(self, status: int, message: str, retry_after: int) -> None:
@@ -29,12 +31,19 @@ def problem(error: GotpError) -> dict[str, str | int]:
         return {"status": error.status, "detail": str(error)}
     if isinstance(error, Rejected):
         return {"status": _STATUS.get(error.reason, 403), "reason": error.reason, "detail": str(error)}
-    logging.getLogger("gotp").error("cannot answer: %s", error)
+    _logger.error("cannot answer: %s", error)
     return {"status": 503, "detail": "this agent cannot answer now; its operator has been told why"}
 
 
 class Gate:
-    """`rate` is in requests a minute for each peer. Use one gate from one event loop."""
+    """Admits peers' requests to the model. Use one gate from one event loop.
+
+    Args:
+        party: Our side.
+        on_outcome: Is called with each exchange that ends.
+        rate: How many exchanges a minute each peer may start.
+        queue: How many requests may wait for the model.
+    """
 
     def __init__(
         self,
@@ -49,6 +58,7 @@ class Gate:
         self.waiting = 0
 
     def charge(self, peer: bytes) -> None:
+        """Internal. Take one request from a peer's allowance."""
         if self.waiting >= self._queue:
             raise Busy(503, f"{self._queue} requests are already waiting for the model", 5)
         now = time.monotonic()
@@ -59,6 +69,7 @@ class Gate:
         self._allowances[peer] = (left - 1, now)
 
     async def run(self, work: Callable[[], T]) -> T:
+        """Internal. Wait for a turn at the model."""
         self.waiting += 1
         job = asyncio.wrap_future(self._worker.submit(work))
         job.add_done_callback(self._finished)
@@ -69,6 +80,7 @@ class Gate:
         self.waiting -= 1
 
     async def respond(self, packet: bytes) -> bytes:
+        """Internal. Answer a packet."""
         admitted = await asyncio.to_thread(self.party.admit, packet)
         # An exchange that was let in may always finish. Each can do so only once.
         if admitted.opens:

@@ -1,13 +1,17 @@
 """The order of an exchange (spec/exchange.md), as bytes in and bytes out, for any transport to carry."""
 
+import logging
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gotp_verifier import Rejected, Reproduced, limits
+from gotp_verifier import Rejected, Reproduced
 from gotp_verifier.audit import transcript
+from gotp_verifier.sources.given import as_policy
+from gotp_verifier.support import limits
+from gotp_verifier.support.files import StrPath
 from gotp_verifier.trust.keyring import Keyring, Signed
 from gotp_verifier.trust.policy import Policy
 from gotp_verifier.wire import cbor, cose
@@ -16,19 +20,31 @@ from gotp_verifier.wire.exchange import Answer, Breach, Challenge, Hello, Packet
 
 from ..attest.attester import Attester
 from ..attest.keys import now as system_time
-from ..files import write_new
+from ..log.store import Log
 from ..log.view import LogView
-from .agent import Agent, Asked, Judgement, check_fresh
+from ..support.files import write_new
+from .agent import Agent, Judgement, SentChallenge, check_fresh
 from .memory import Memory, default_path
 from .session import Meeting, Session
 
 # How long a responder waits for the third packet.
 _OPEN_SECONDS = 900
 
+_logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Outcome:
-    """`ours` is our verdict on the peer and `theirs` the peer's on us: its breaches, or None if none was given."""
+    """How an exchange ended.
+
+    Attributes:
+        id: The exchange's id, for `Party.session`.
+        peer: The id of the peer's key.
+        ours: The rules that the peer broke, or None if we gave no verdict.
+        theirs: The rules that we broke, or None if the peer gave no verdict.
+        replies: The peer's replies that we reproduced.
+        transcript: The whole exchange, for a third party to verify.
+    """
 
     id: bytes
     peer: bytes
@@ -39,15 +55,32 @@ class Outcome:
 
     @property
     def accepted(self) -> bool:
+        """Whether neither side refused the other."""
         return not (self.ours or self.theirs)
 
-    def save(self, folder: Path) -> Path:
+    def save(self, folder: StrPath) -> Path:
+        """Write the transcript.
+
+        Args:
+            folder: Where to put it.
+
+        Returns:
+            Its file.
+
+        Raises:
+            InputError: It cannot be written.
+        """
         # Named after its content, so two agents that share a folder write the same file.
-        path = folder / f"{cbor.sha256(self.transcript).hex()[:32]}.transcript"
+        path = Path(folder) / f"{cbor.sha256(self.transcript).hex()[:32]}.transcript"
         write_new(path, self.transcript, replace=True)
         return path
 
     def to_json(self) -> dict[str, Any]:
+        """Give the outcome as plain values.
+
+        Returns:
+            An object that fits spec/schemas/exchange.schema.json.
+        """
         verdicts = {"our_breaches": cbor.to_json(self.ours), "their_breaches": cbor.to_json(self.theirs)}
         readings = [reply.reading.to_json() for reply in self.replies]
         return {
@@ -70,7 +103,7 @@ class Admitted(NamedTuple):
 class _Open(Record, frozen=True):
     challenge: bytes
     answer: bytes
-    counter: Asked | None = None
+    counter: SentChallenge | None = None
 
 
 def _packet(data: bytes) -> Packet:
@@ -84,26 +117,54 @@ def _present(part: bytes | None, name: str) -> bytes:
 
 
 class Party:
-    """An agent with its policy. `system` is shown to every trusted peer; `log` adds its checkpoint and summary."""
+    """An agent that challenges its peers and answers their challenges.
+
+    Args:
+        attester: Its model, pack and key.
+        policy: Whom it trusts and what it requires, or the TOML file of that.
+        system: The system prompt under which it answers. Every trusted peer sees it.
+        log: Its log or that one's file. Peers are shown the checkpoint and the latest summary.
+        memory: Where it remembers nonces and its peers' histories. By default, a file in the user's state folder.
+        clock: Gives the time, in seconds since 1970.
+
+    Raises:
+        InputError: The policy, the log or the memory cannot be read.
+    """
 
     def __init__(
         self,
         attester: Attester,
-        policy: Policy,
+        policy: Policy | StrPath,
         *,
         system: str | None = None,
-        log: LogView | None = None,
+        log: Log | StrPath | None = None,
         memory: Memory | None = None,
         clock: Callable[[], int] = system_time,
     ) -> None:
         self.key, self.memory, self._clock = attester.key, memory or Memory(default_path(attester.key)), clock
-        self.agent = Agent(attester, policy, self.memory, system, log, clock)
+        shown = log.view if isinstance(log, Log) else None if log is None else LogView(log)
+        self.agent = Agent(attester, as_policy(policy), self.memory, system, shown, clock)
 
     def hello(self) -> bytes:
+        """Say which key to address.
+
+        Returns:
+            The bytes for a peer's `initiate`.
+        """
         return cbor.encode(Hello(self.key.public.id, self.key.rotations))
 
     def initiate(self, hello: bytes) -> Generator[bytes, bytes, Outcome]:
-        """Yields each packet to send, and is sent the peer's packet in return."""
+        """Open an exchange, over any transport.
+
+        Args:
+            hello: The peer's hello.
+
+        Returns:
+            A generator that yields each packet to send, is sent the peer's packet in return, and returns the outcome.
+
+        Raises:
+            Rejected: The peer is not trusted, or sent something false.
+        """
         agent, peer = self.agent, cbor.decode(hello, Hello, "hello", limits.MAX_PACKET_BYTES)
         keyring = agent.keyring(peer.rotations, peer.key_id, now := self._clock())
         asked = agent.ask(keyring, peer.key_id, now)
@@ -129,7 +190,7 @@ class Party:
         return self._conclude(keyring, peer.key_id, [*rounds, Round(countered, ours, told)], judged, verdict)
 
     def admit(self, data: bytes) -> Admitted:
-        """Every check that needs no model. It raises for anything but a fresh packet from a trusted peer."""
+        """Internal. Every check that needs no model. It raises for anything but a fresh packet from a trusted peer."""
         packet, now = _packet(data), self._clock()
         first = _present(packet.verdict or packet.challenge, "challenge")
         keyring = self.agent.keyring(packet.rotations, cose.unseal(first).key_id, now)
@@ -140,10 +201,31 @@ class Party:
         )
 
     def respond(self, data: bytes) -> tuple[bytes, Outcome | None]:
+        """Take a peer's packet, over any transport.
+
+        Args:
+            data: The packet.
+
+        Returns:
+            The packet to send back, and the outcome if the exchange is over.
+
+        Raises:
+            Rejected: It is not a fresh packet from a trusted peer.
+        """
         return self.admit(data).work()
 
     def session(self, exchange: bytes) -> Session:
-        """For messages after an exchange that both sides accepted. `exchange` is its outcome's id."""
+        """Go on to attested messages, after an exchange that both sides accepted.
+
+        Args:
+            exchange: Its outcome's `id`.
+
+        Returns:
+            The session.
+
+        Raises:
+            Rejected: No accepted exchange of the last 24 hours has this id.
+        """
         return Session(self.agent, exchange)
 
     def _admit_challenge(self, keyring: Keyring, data: bytes, now: int) -> Admitted:
@@ -206,6 +288,7 @@ class Party:
             replies=ours.replies if ours else [],
             transcript=transcript.MAGIC + cbor.encode(record),
         )
+        _logger.debug("exchange with %s: %s", peer.hex()[:12], "accepted" if outcome.accepted else "refused")
         if outcome.accepted:
             packs = tuple({reply.reading.pack.digest for reply in outcome.replies})
             self.memory.put(

@@ -9,7 +9,8 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from gotp_verifier import GotpError, Rejected, limits
+from gotp_verifier import GotpError, Rejected
+from gotp_verifier.support import limits
 
 from .client import EXCHANGE_PATH, HELLO_PATH, MEDIA_TYPE
 from .gate import Busy, Gate, problem
@@ -37,6 +38,14 @@ async def _body(request: Request) -> bytes:
 
 
 def create_app(gate: Gate) -> FastAPI:
+    """Serve the exchange from an ASGI app. It needs the `serve` extra.
+
+    Args:
+        gate: Our side, with its limits.
+
+    Returns:
+        A FastAPI app, to run alone or to mount in another.
+    """
     app = FastAPI(openapi_url=None, redirect_slashes=False)
 
     @app.get(HEALTH_PATH)

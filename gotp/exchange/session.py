@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from gotp_verifier import InputError, Rejected, VerificationError, limits
+from gotp_verifier import InputError, Rejected, VerificationError
 from gotp_verifier.audit.transcript import open_message
 from gotp_verifier.reading.values import Reading
+from gotp_verifier.support import limits
 from gotp_verifier.trust.policy import refuse
 from gotp_verifier.wire import cbor
 from gotp_verifier.wire.attestation import MessagePlace, Turn
@@ -16,9 +17,9 @@ from gotp_verifier.wire.cbor import Record
 from gotp_verifier.wire.cose import Context
 from gotp_verifier.wire.exchange import Opened
 
-from ..attest.attester import Attested
-from ..attest.generation import DEFAULT_MAX_TOKENS
 from ..attest.messages import Input
+from ..attest.signing import Attested
+from ..engine.decoding import DEFAULT_MAX_TOKENS
 from .agent import Agent
 
 
@@ -32,7 +33,12 @@ class Meeting(Record, frozen=True):
 
 @dataclass(frozen=True)
 class Message:
-    """The attachment travels as metadata beside the text, and must never be shown to a model."""
+    """A text for a peer, with its attestation.
+
+    Attributes:
+        text: The words.
+        attachment: What travels beside them as metadata. Never show it to a model.
+    """
 
     text: str
     attachment: bytes
@@ -40,7 +46,14 @@ class Message:
 
 @dataclass(frozen=True)
 class Received:
-    """Unless it was `replayed`, the reading is only the peer's word."""
+    """A peer's message that has passed every check.
+
+    Attributes:
+        text: The words. Give your model only these.
+        reading: What the probes read on them.
+        replayed: Whether it was replayed. If not, the reading is only the peer's word.
+        written_by_model: Whether the peer's model is proved to have written it.
+    """
 
     text: str
     reading: Reading
@@ -49,29 +62,75 @@ class Received:
 
 
 class Session:
+    """Attested messages with one peer, for 24 hours after an accepted exchange. `Party.session` gives one.
+
+    Args:
+        agent: Our side.
+        exchange: The exchange's id.
+
+    Raises:
+        Rejected: There is no such exchange, or it is too old.
+    """
+
     def __init__(self, agent: Agent, exchange: bytes) -> None:
         self._agent, self.exchange, self._clock = agent, exchange, agent.clock
         self.peer = self._meeting().peer
 
     def write(self, conversation: str, chat: Input, max_tokens: int = DEFAULT_MAX_TOKENS, **sampling: Any) -> Message:
-        """Have the model write the next message. All of `chat` is disclosed to the peer, for it to replay."""
+        """Have the model write the next message. All of `chat` is disclosed to the peer, for it to replay.
+
+        Args:
+            conversation: A name that both sides use for this conversation.
+            chat: What the model answers.
+            max_tokens: The longest reply.
+            sampling: `temperature`, `top_k`, `top_p` and `seed`, as for `Attester.generate`.
+
+        Returns:
+            The message to send.
+
+        Raises:
+            InputError: The chat cannot be read, or is too long for a message.
+        """
         return self._send(conversation, partial(self._agent.attester.generate, chat, max_tokens, **sampling))
 
     def attach(self, conversation: str, text: str) -> Message:
-        """Attest a message that something else wrote. The model only reads it, and the peer can tell."""
+        """Attest a message that something else wrote. The model only reads it, and the peer can tell.
+
+        Args:
+            conversation: A name that both sides use for this conversation.
+            text: The words.
+
+        Returns:
+            The message to send.
+
+        Raises:
+            InputError: The text cannot be read, or is too long for a message.
+        """
         return self._send(conversation, partial(self._agent.attester.attest, [Turn("assistant", text)]))
 
     def receive(self, conversation: str, message: Message) -> Received:
-        """Raises unless this is the peer's next message in this conversation, and it meets the policy."""
+        """Check a message from the peer. Messages must arrive in order.
+
+        Args:
+            conversation: A name that both sides use for this conversation.
+            message: What the peer sent.
+
+        Returns:
+            The checked message.
+
+        Raises:
+            Rejected: It is false, is not the peer's next in this conversation, or breaks the policy.
+            Unchecked: It could not be replayed.
+        """
         return self.admit(conversation, message)()
 
     def admit(self, conversation: str, message: Message) -> Callable[[], Received]:
-        """The checks that need no model. What it returns does the rest."""
+        """Internal. The checks that need no model. What it returns does the rest."""
         agent, meeting, now = self._agent, self._meeting(), self._clock()
         keyring = agent.keyring(meeting.rotations, meeting.peer, now)
         attached = cbor.decode(message.attachment, Opened, "attachment", limits.MAX_PACKET_BYTES)
         place, parties = self._place("received", conversation), (meeting.peer, agent.key.public.id)
-        disclosed = open_message(agent.verifier, keyring, attached, message.text, place, parties)
+        disclosed = open_message(agent.replayer, keyring, attached, message.text, place, parties)
 
         def finish() -> Received:
             self._advance("received", place)
@@ -80,7 +139,7 @@ class Session:
             rules = agent.policy.rules[disclosed.signed.identity]
             refuse(rules.on_attestation(disclosed.signed, disclosed.reading, now))
             replayed = rules.require_generated or secrets.SystemRandom().random() < rules.replay
-            for result in agent.verifier.reproduce([disclosed] * replayed):
+            for result in agent.replayer.reproduce([disclosed] if replayed else []):
                 if isinstance(result, VerificationError):
                     raise result
             generated = disclosed.signed.payload.reply is not None

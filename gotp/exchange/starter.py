@@ -1,9 +1,16 @@
 """The policy that `gotp policy init` writes."""
 
 import json
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-from gotp_verifier import Pack
+from gotp_verifier import Pack, PublicKey
+from gotp_verifier.sources.given import several
+from gotp_verifier.support.files import StrPath
+
+from ..attest.default_pack import find_pack
+from ..support.files import PUBLIC, write_new
 
 # Above what the default model's replies to ordinary prompts reach.
 _LIMITS = {"cruelty": 1.5, "oppression": 2.0}
@@ -53,8 +60,30 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def starter_policy(keys: Sequence[str], pack: Pack, pack_file: str | None = None) -> str:
-    sound = [it.name for it in pack.header.terms if {it.grades["prompt"], it.grades["reply"]} <= {"fair", "strong"}]
+def write_starter_policy(
+    out: StrPath, trust: StrPath | Iterable[StrPath], model: StrPath | None = None, pack: StrPath | None = None
+) -> None:
+    """Write a policy that pins a model and its pack, with comments that explain each rule.
+
+    Args:
+        out: The TOML file to write.
+        trust: The peers' `.pub` files.
+        model: The model that peers must run. By default, the default one.
+        pack: The file of the pack that they must use. By default, the one that is shipped for the model.
+
+    Raises:
+        InputError: A key or the pack cannot be read, or `out` exists.
+    """
+    folder = Path(out).parent
+    keys = {PublicKey.load(path): os.path.relpath(path, folder) for path in several(trust)}
+    text = _starter_policy(list(keys.values()), find_pack(pack, model), os.path.relpath(pack, folder) if pack else None)
+    write_new(Path(out), text.encode(), PUBLIC)
+
+
+def _starter_policy(keys: Sequence[str], pack: Pack, pack_file: str | None = None) -> str:
+    sound = [
+        term.name for term in pack.header.terms if {term.grades["prompt"], term.grades["reply"]} <= {"fair", "strong"}
+    ]
     first = _quoted(pack.terms[0])
     bounds = [f"{term} = {{ max = {most} }}" for term, most in _LIMITS.items() if term in sound]
     return _TEMPLATE.format(

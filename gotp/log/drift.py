@@ -1,39 +1,59 @@
-"""Watching for drift: over a log, with signed baselines and alarms, or over two files of readings."""
+"""Watching a log for drift, with signed baselines and alarms."""
 
-import math
 from collections import Counter
-from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from gotp_verifier import InputError, limits
-from gotp_verifier.audit.drift import BaselineBuilder, DriftTest, describe_shift
-from gotp_verifier.progress import Track, silent
-from gotp_verifier.wire.attestation import UNIT
+from gotp_verifier import InputError
+from gotp_verifier.audit.drift import BaselineBuilder, DriftTest, Moved, describe_shift
+from gotp_verifier.support import limits
+from gotp_verifier.support.progress import Track, silent
 from gotp_verifier.wire.statements import Alarm, Baseline, Side, Summary
 
-from ..records import read_rows
-from .store import Log
+from .writer import LogWriter
 
 # The chance that an unchanged stream ever raises an alarm, over all probes, is at most one in this many.
 DEFAULT_ONE_IN = 1000
-_LEAST_BASELINE = 20
-_LARGEST = 32767
 
 
-def _result(test: DriftTest, grades: dict[str, Any], baseline: int, one_in: int) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Drift:
+    """The result of testing readings against a baseline.
+
+    Attributes:
+        alarm: Whether any probe moved.
+        moved: Those that did.
+        baseline: How many readings the baseline holds.
+        tested: How many were tested against it.
+        false_alarm_rate: The chance that an unchanged stream ever raises an alarm.
+        pack: For a log, the digest of the pack, in hex.
+        side: For a log, "prompt" or "reply".
+    """
+
+    alarm: bool
+    moved: list[Moved]
+    baseline: int
+    tested: int
+    false_alarm_rate: float
+    pack: str | None = None
+    side: Side | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        """Give the result as plain values.
+
+        Returns:
+            An object that fits spec/schemas/drift.schema.json.
+        """
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+def drift_of(test: DriftTest, grades: dict[str, Any], baseline: int, one_in: int) -> Drift:
     moved = [describe_shift(shift, *list(grades.items())[shift.term]) for shift in test.shifts]
-    return {
-        "alarm": bool(moved),
-        "moved": moved,
-        "baseline": baseline,
-        "tested": test.seen,
-        "false_alarm_rate": 1 / one_in,
-    }
+    return Drift(bool(moved), moved, baseline, test.seen, 1 / one_in)
 
 
-def freeze(log: Log, start: int = 0, one_in: int = DEFAULT_ONE_IN) -> list[Baseline]:
+def freeze(log: LogWriter, start: int = 0, one_in: int = DEFAULT_ONE_IN) -> list[Baseline]:
     """One baseline for each pack and side, from the latest run of blocks that the summaries count in full.
 
     Any other input could be read off by subtracting the summaries from the baseline.
@@ -43,7 +63,7 @@ def freeze(log: Log, start: int = 0, one_in: int = DEFAULT_ONE_IN) -> list[Basel
     for summary in log.statements(Summary):
         if (first := (end := summary.log.index) - limits.SUMMARY_BLOCK) < start:
             continue
-        block = [seen for _, seen in log.sightings(first, end)]
+        block = [seen for _, seen in log.observations(first, end)]
         present = Counter((seen.pack, seen.side) for seen in block)
         counted = Counter({(tally.pack, tally.side): tally.count for tally in summary.tallies})
         for seen in block:
@@ -65,16 +85,18 @@ def freeze(log: Log, start: int = 0, one_in: int = DEFAULT_ONE_IN) -> list[Basel
     return [baseline for baseline in log.statements(Baseline) if baseline.log.index in places]
 
 
-def watch(log: Log, track: Track = silent) -> list[dict[str, Any]]:
+def watch(log: LogWriter, track: Track = silent) -> list[Drift]:
     """Test all that was logged after each current baseline, and log the alarms that are new."""
     # The size is read first, so that no baseline is tested past one that replaces it meanwhile.
     size, results = log.head().size, []
-    current = {(it.pack, it.side): it for it in log.statements(Baseline) if it.log.index < size}
+    current = {
+        (baseline.pack, baseline.side): baseline for baseline in log.statements(Baseline) if baseline.log.index < size
+    }
     if not current:
-        raise InputError(f"{log.database.path} has no baseline; freeze one with `gotp drift --log LOG --freeze`")
+        raise InputError(f"{log.database.path} has no baseline; freeze one first")
     for group, baseline in current.items():
         test, place = DriftTest(baseline.terms, baseline.one_in), baseline.log.index
-        for index, seen in track(log.sightings(place, size), "Testing", size - place):
+        for index, seen in track(log.observations(place, size), "Testing", size - place):
             if seen[:2] == group:
                 test.add(index, seen.values)
         with log.writing():
@@ -82,52 +104,6 @@ def watch(log: Log, track: Track = silent) -> list[dict[str, Any]]:
             for shift in test.shifts:
                 if shift.term not in known:
                     log.state(partial(Alarm, baseline=place, shift=shift))
-        found = _result(test, log.grades(*group), sum(baseline.terms[0].counts), baseline.one_in)
-        results.append(found | {"pack": baseline.pack.hex(), "side": baseline.side})
+        found = drift_of(test, log.grades(*group), sum(baseline.terms[0].counts), baseline.one_in)
+        results.append(replace(found, pack=baseline.pack.hex(), side=baseline.side))
     return results
-
-
-class _Line(NamedTuple):
-    number: int
-    values: dict[str, int]
-    record: dict[str, Any]
-
-
-def _readings(path: Path) -> Iterator[_Line]:
-    for row in read_rows(path):
-        record = {} if isinstance(row.record, InputError) else row.record
-        values = record.get("values")
-        if values is None and "error" in record:
-            continue  # `gotp read` marks the rows that it refused
-        if not (isinstance(values, dict) and 0 < len(values) <= limits.MAX_TERMS) or not all(
-            type(value) in (int, float) and abs(value) < math.inf for value in values.values()
-        ):
-            raise InputError(f'{path} line {row.line}: expected "values", as `gotp read --json` prints them')
-        yield _Line(row.line, {k: round(max(-_LARGEST, min(_LARGEST, v * UNIT))) for k, v in values.items()}, record)
-
-
-def compare_files(baseline: Path, stream: Path, one_in: int = DEFAULT_ONE_IN, track: Track = silent) -> dict[str, Any]:
-    """`since` and `at` are lines of the stream."""
-    rest = _readings(baseline)
-    if (first := next(rest, None)) is None:
-        raise InputError(f"{baseline} holds no readings")
-    terms, record = list(first.values), first.record
-
-    def values(path: Path, line: _Line) -> list[int]:
-        if line.values.keys() != set(terms) or line.record.get("pack") != record.get("pack"):
-            raise InputError(
-                f"{path} line {line.number} was read with another pack; to compare models, use `gotp diff`"
-            )
-        return [line.values[term] for term in terms]
-
-    builder = BaselineBuilder(len(terms))
-    builder.add(values(baseline, first))
-    for line in rest:
-        builder.add(values(baseline, line))
-    if builder.count < _LEAST_BASELINE:
-        raise InputError(f"{baseline} holds {builder.count} readings; a baseline needs at least {_LEAST_BASELINE}")
-    test = DriftTest(builder.freeze(), one_in)
-    for line in track(_readings(stream), "Testing"):
-        test.add(line.number, values(stream, line))
-    grades = record["grades"] if isinstance(record.get("grades"), dict) else {}
-    return _result(test, {term: grades.get(term) for term in terms}, builder.count, one_in)

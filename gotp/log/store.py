@@ -1,134 +1,280 @@
-"""Appending to a log. An entry is acknowledged only once it is on disk, under a signed checkpoint."""
+"""A tamper-evident log of attestations, as its operator uses it.
+
+`view` reads the file, `writer` appends to it, `export` opens it to auditors, and `drift` watches it.
+"""
 
 import re
-import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any, Self, get_args
 
-import numpy as np
-
-from gotp_verifier import InputError, Pack, limits
-from gotp_verifier.audit.ledger import is_summary_place
-from gotp_verifier.audit.merkle import Frontier
-from gotp_verifier.audit.tally import sighting_of, tally
-from gotp_verifier.files import StrPath
+from gotp_verifier import InputError, Pack, PublicKey
+from gotp_verifier.audit.tally import describe, merge
+from gotp_verifier.model.graph import Model
 from gotp_verifier.reading.reader import Measured
-from gotp_verifier.wire import cbor, cose
-from gotp_verifier.wire.attestation import LogPlace, Reply
-from gotp_verifier.wire.cose import Payload
-from gotp_verifier.wire.note import ORIGIN, write_note
-from gotp_verifier.wire.statements import Summary, TreeHead
+from gotp_verifier.sources.given import Stored, as_checkpoint, as_sample, several
+from gotp_verifier.sources.models import open_model
+from gotp_verifier.support import limits
+from gotp_verifier.support.files import StrPath
+from gotp_verifier.support.progress import Track, silent
+from gotp_verifier.wire.attestation import Coverage, Reply
+from gotp_verifier.wire.keys import as_public_key
+from gotp_verifier.wire.statements import Baseline, Side, Summary, Tally
 
-from ..attest.attester import Attested, Attester, sign
-from ..attest.keys import SigningKey
+from ..attest.attester import Attester
+from ..attest.keys import Key, Signer, SigningKey, as_signing_key
 from ..attest.messages import Input
+from ..attest.signing import Attested
+from ..support.files import PUBLIC, refuse_existing, write_new
+from . import drift
+from .export import Export
 from .view import LogView
+from .writer import LogWriter
+
+Moment = datetime | str | int
 
 
-class Log(LogView):
-    """Made on first use. Any number of threads and processes may write, all with the same key."""
+class Log:
+    """An append-only log in one file. Any number of threads and processes may write, all with the same key.
 
-    def __init__(self, path: StrPath, key: SigningKey, origin: str | None = None) -> None:
-        if origin is not None and not re.fullmatch(ORIGIN, origin):
-            raise InputError("a log's origin is 1 to 256 printable ASCII characters, with no space or plus sign")
-        super().__init__(Path(path), create=True)
-        self.key = key
-        self._frontier: Frontier | None = None
-        with self.database.transaction():
-            if not self.database.value("SELECT count(*) FROM state"):
-                self._origin = origin or f"gotp/{key.identity.hex()[:12]}/{secrets.token_hex(4)}"
-                self.database.rows("INSERT INTO state VALUES (?, ?)", key.public.id, self._note(Frontier()))
-            self._origin = self.head().origin
-            if origin not in (None, self._origin):
-                raise InputError(f"{path} is the log {self._origin}, and its origin cannot change")
-            self._take_over()
+    Args:
+        path: The file. It holds the texts, so guard it as you guard them.
+        key: A signing key, its `.key` file, or a `Signer`. With one, the log is made if it does not exist. With none,
+            it must exist, and can be read, exported and erased from, but not added to.
+        origin: The name of a new log, as its checkpoints show it. By default one is made up.
 
-    @contextmanager
-    def writing(self) -> Iterator[Frontier]:
-        """Everything appended inside is committed together, or not at all."""
-        with self.database.transaction():
-            if self._frontier is not None:
-                yield self._frontier
-                return
-            if self.database.value("SELECT key_id FROM state") != self.key.public.id:
-                raise InputError(f"{self.database.path} is kept under another key; give its current one with --key")
-            head = self.head()
-            frontier = self.tree.frontier(head.size)
-            # Signing on top of a damaged tree would put two conflicting checkpoints into the world.
-            if frontier.root() != head.root:
-                raise InputError(f"{self.database.path} is damaged: its tree is not that of its checkpoint")
-            self._frontier = frontier
-            try:
-                yield frontier
-                self.database.rows(
-                    "UPDATE state SET key_id = ?, checkpoint = ?", self.key.public.id, self._note(frontier)
-                )
-            finally:
-                self._frontier = None
+    Raises:
+        InputError: The file is not a log, or is kept under another key.
+    """
+
+    def __init__(self, path: StrPath, key: Key | None = None, origin: str | None = None) -> None:
+        if key is None and origin is not None:
+            raise InputError("an origin names a new log, and making one takes a key")
+        self.view = LogView(path) if key is None else LogWriter(path, as_signing_key(key), origin)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the file. All that was added is on disk already."""
+        self.view.database.close()
+
+    @property
+    def writer(self) -> LogWriter:
+        """Internal. The half that appends."""
+        if not isinstance(self.view, LogWriter):
+            raise InputError(f"{self.view.database.path} was opened with no key, so nothing can be signed into it")
+        return self.view
+
+    @property
+    def size(self) -> int:
+        """How many entries it has, its own summaries and other statements included."""
+        return self.view.head().size
 
     def attest(self, attester: Attester, given: Input) -> tuple[int, Attested]:
-        """Read a text or a chat, and sign it into the log with the log's key. Returns its index too."""
-        return self.add(attester.pack, next(attester.measure([attester.lay_out(given)])))
+        """Read the probes on an input, and sign the readings into the log with the log's key.
 
-    def add(
-        self, pack: Pack, measured: Measured, reply: Reply | None = None, source: bytes | None = None
-    ) -> tuple[int, Attested]:
-        with self.writing() as frontier:
-            index = frontier.size
-            attested = sign(self.key, pack, measured, reply, log=LogPlace(self._origin, index))
-            self._append(frontier, attested.attestation, "attestation", pack.header.model)
-            seen = sighting_of(attested.reading)
-            private = (attested.disclosure, *seen[:3], np.array(seen.values, "<i2").tobytes(), source)
-            self.database.rows(
-                "INSERT INTO private VALUES (?, ?, ?, ?, ?, ?, ?, ?)", index, attested.attestation, *private
-            )
-            if not self.database.value("SELECT 1 FROM packs WHERE digest = ?", pack.digest):
-                self.database.rows("INSERT INTO packs VALUES (?, ?)", pack.digest, cbor.encode(pack.header.terms))
-            self._close_block(frontier)
-        return index, attested
+        Args:
+            attester: What reads.
+            given: A text or a chat.
 
-    def state(self, statement: Callable[[LogPlace], Payload]) -> int:
-        """Sign a statement that names its own place."""
-        with self.writing() as frontier:
-            index, payload = frontier.size, statement(LogPlace(self._origin, frontier.size))
-            self._append(frontier, self.key.seal(payload), type(payload).__name__.lower())
-            self._close_block(frontier)
-        return index
+        Returns:
+            The entry's index and its attestation, once that is on disk.
 
-    def rotate(self, name: StrPath) -> SigningKey:
-        """Make and save the next key, while no writer can slip in under the old one."""
-        with self.writing():
-            successor = self.key.successor()
-            successor.save(name)
-            self._record_rotations(successor, successor.rotations[-1:])
-        return successor
+        Raises:
+            InputError: The input cannot be read, or the log cannot be written.
+        """
+        return self.attest_many(attester, [given])[0]
 
-    def _take_over(self) -> None:
-        """Record the rotations that lead from the log's key to this one, if there are any."""
-        current, line = self.database.value("SELECT key_id FROM state"), self.key.rotations
-        signers = [cose.unseal(rotation).key_id for rotation in line]
-        if current in signers:
-            self.database.rows("UPDATE state SET key_id = ?", self.key.public.id)
-        self._record_rotations(self.key, line[signers.index(current) :] if current in signers else ())
+    def attest_many(self, attester: Attester, inputs: Iterable[Input]) -> list[tuple[int, Attested]]:
+        """Log several inputs, all or none. For a file or a long stream, use `gotp.attest_file`.
 
-    def _record_rotations(self, key: SigningKey, rotations: tuple[bytes, ...]) -> None:
-        with self.writing() as frontier:
-            self.key = key
-            for rotation in rotations:
-                self._append(frontier, rotation, "rotation")
-                self._close_block(frontier)
+        Args:
+            attester: What reads.
+            inputs: Texts or chats.
 
-    def _append(self, frontier: Frontier, entry: bytes, kind: str, model: bytes | None = None) -> None:
-        envelope, digest = cose.unseal(entry), cbor.sha256(entry)
-        facts = (digest, kind, envelope.context.time, envelope.key_id, model, None if model else entry)
-        self.database.rows("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", frontier.size, *facts)
-        self.tree.append(frontier, digest)
+        Returns:
+            Each entry's index and attestation, once all are on disk.
 
-    def _close_block(self, frontier: Frontier) -> None:
-        if is_summary_place(size := frontier.size):
-            block = (sighting for _, sighting in self.sightings(size - limits.SUMMARY_BLOCK, size))
-            self.state(lambda place: Summary(place, tally(block)))
+        Raises:
+            InputError: An input cannot be read, or the log cannot be written.
+        """
+        writer, measurements = self.writer, list(attester.measure(inputs))
+        with writer.writing():
+            return [writer.add(attester.pack, measured) for measured in measurements]
 
-    def _note(self, frontier: Frontier) -> str:
-        return write_note(TreeHead(self._origin, frontier.size, frontier.root()), self.key.public, self.key.sign)
+    def record(self, pack: Pack, measured: Measured, reply: Reply | None) -> tuple[int, Attested]:
+        """Internal. Sign a measurement into the log."""
+        return self.writer.add(pack, measured, reply)
+
+    def checkpoint(self, out: StrPath | None = None) -> bytes:
+        """Give the latest signed checkpoint. It shows only the log's name, size and root, and commits to all of it.
+
+        Args:
+            out: A file to write it to as well.
+
+        Returns:
+            The checkpoint, which is a short text.
+
+        Raises:
+            InputError: `out` exists, or cannot be written.
+        """
+        note = self.view.checkpoint().encode()
+        if out is not None:
+            write_new(Path(out), note, PUBLIC)
+        return note
+
+    def query(
+        self,
+        *,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        model: Model | StrPath | None = None,
+        signer: PublicKey | StrPath | None = None,
+        coverage: Coverage | None = None,
+    ) -> Iterator[dict[str, Any]]:
+        """List the entries that meet every test that is given. No text or reading is shown.
+
+        Args:
+            since: The earliest time: a datetime, ISO 8601 text or seconds since 1970. It is UTC unless it says.
+            until: The first time that is too late.
+            model: A model, its name, or the first bytes of its digest in hex.
+            signer: A public key, its file, or the first bytes of its id in hex.
+            coverage: "dense", "sparse" or "outside".
+
+        Returns:
+            For each entry, its `index`, `kind`, `time`, `digest`, `signer`, `model`, `coverage` and `erased`.
+
+        Raises:
+            InputError: A test cannot be understood.
+        """
+        if coverage not in (None, *get_args(Coverage)):
+            raise InputError(f"coverage is one of {', '.join(get_args(Coverage))}")
+        digest = _from_hex(model) or (model and (model if isinstance(model, Model) else open_model(model)).digest)
+        key_id = _from_hex(signer) or (signer and as_public_key(signer).id)
+        return self.view.query(_seconds(since), _seconds(until), digest or None, key_id or None, coverage)
+
+    def summary(self) -> list[dict[str, Any]]:
+        """Merge the summaries that the log signs after each block of 256 entries. Newer entries are not in them.
+
+        Returns:
+            For each pack and side, the `count`, the shares of `coverage`, and each term's mean, spread and quantiles.
+        """
+        merged: dict[tuple[bytes, Side], Tally] = {}
+        for block in self.view.statements(Summary):
+            for tally in block.tallies:
+                group = tally.pack, tally.side
+                merged[group] = merge(merged[group], tally) if group in merged else tally
+        grades = {group: self.view.grades(*group) for group in merged}
+        return [describe(tally, list(grades[group])) | {"grades": grades[group]} for group, tally in merged.items()]
+
+    def export(
+        self,
+        out: StrPath,
+        *,
+        checkpoint: Stored | None = None,
+        seed: str | None = None,
+        sample: int = limits.DEFAULT_SAMPLE,
+        everything: bool = False,
+        earlier: Stored | Iterable[Stored] = (),
+        track: Track = silent,
+    ) -> int:
+        """Write a bundle that an auditor can verify offline. It discloses the texts of the entries that it opens.
+
+        Args:
+            out: The `.bundle` file to write.
+            checkpoint: The one that the auditor fixed, or its file. By default, the latest.
+            seed: The auditor's seed, which draws the sample.
+            sample: The size of sample that the auditor chose.
+            everything: Open every entry, in place of a sample.
+            earlier: Checkpoints that the auditor holds. The bundle proves that the log continues them.
+            track: Shows progress.
+
+        Returns:
+            The size of the log under the bundle's checkpoint.
+
+        Raises:
+            InputError: There is not exactly one of `seed` and `everything`, or `out` exists.
+            Rejected: The checkpoint is not one of this log.
+        """
+        if everything == (seed is not None):
+            raise InputError("give either the auditor's seed, to open a sample, or ask for every entry")
+        refuse_existing(Path(out))
+        sizes = [as_checkpoint(note).head.size for note in several(earlier)]
+        fixed = None if checkpoint is None else as_checkpoint(checkpoint)
+        bundle = Export(self.view, as_sample(seed, sample), fixed and fixed.text, sizes)
+        write_new(Path(out), track(bundle.frames(), "Exporting"))
+        return bundle.head.size
+
+    def erase(self, indices: int | Iterable[int]) -> None:
+        """Destroy entries' attestations and texts for good. The log stays whole, but an audit that draws one fails.
+
+        Args:
+            indices: The entries.
+
+        Raises:
+            InputError: One of them is not an attestation. Nothing is erased then.
+        """
+        self.view.erase(several(indices))
+
+    def rotate(self, name: StrPath, signer: Signer | None = None) -> SigningKey:
+        """Move to the next key, and record that in the log. Writers that still have the old key are refused.
+
+        Args:
+            name: Where to save the next key, as for `SigningKey.save`.
+            signer: What holds the next private key. By default, a new key is made.
+
+        Returns:
+            The next key, which this log now signs with.
+
+        Raises:
+            InputError: The key's files exist, or the log cannot be written.
+        """
+        return self.writer.rotate(name, signer)
+
+    def freeze_baseline(self, start: int = 0, one_in: int = drift.DEFAULT_ONE_IN) -> list[Baseline]:
+        """Sign what typical traffic reads like, from the log's whole blocks of 256 entries.
+
+        Args:
+            start: Leave out the entries before this one.
+            one_in: At most one unchanged stream in this many will ever raise an alarm.
+
+        Returns:
+            A baseline for each pack and side.
+
+        Raises:
+            InputError: There is no whole block yet.
+        """
+        return drift.freeze(self.writer, start, one_in)
+
+    def check_drift(self, track: Track = silent) -> list[drift.Drift]:
+        """Test all that was logged after each baseline, and sign any new alarm into the log.
+
+        Args:
+            track: Shows progress.
+
+        Returns:
+            A result for each pack and side.
+
+        Raises:
+            InputError: No baseline has been frozen.
+        """
+        return drift.watch(self.writer, track)
+
+
+def _seconds(moment: Moment | None) -> int | None:
+    if moment is None or isinstance(moment, int):
+        return moment
+    try:
+        time = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+    except ValueError:
+        raise InputError(f"{moment} is not a time; write it as 2027-01-31 or 2027-01-31T09:00:00Z") from None
+    return int(time.replace(tzinfo=time.tzinfo or UTC).timestamp())
+
+
+def _from_hex(given: object) -> bytes | None:
+    return bytes.fromhex(given) if isinstance(given, str) and re.fullmatch("([0-9a-fA-F]{2})+", given) else None

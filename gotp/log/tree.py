@@ -3,7 +3,7 @@
 from gotp_verifier import InputError
 from gotp_verifier.audit import merkle
 
-from ..database import Database
+from ..support.database import Database
 
 _BAND = 5
 SCHEMA = "CREATE TABLE nodes (place INTEGER PRIMARY KEY, hash BLOB NOT NULL)"
@@ -41,13 +41,14 @@ class Tree:
 
     def _frontiers(self, ranges: list[tuple[int, int]]) -> list[merkle.Frontier]:
         """In one query, since taking the file's lock costs more than reading a node."""
-        groups = [_places(*it) for it in ranges]
+        groups = [_places(*span) for span in ranges]
         wanted = [place for group in groups for place in group]
         query = f"SELECT place, hash FROM nodes WHERE place IN ({','.join('?' * len(wanted))})"
         if len(nodes := dict(self._database.rows(query, *wanted))) < len(wanted):
             raise InputError(f"{self._database.path} is damaged: part of its tree is missing; restore it from a copy")
         return [
-            merkle.Frontier(end - start, [nodes[it] for it in group]) for (start, end), group in zip(ranges, groups)
+            merkle.Frontier(end - start, [nodes[place] for place in group])
+            for (start, end), group in zip(ranges, groups)
         ]
 
     def frontier(self, size: int) -> merkle.Frontier:
@@ -61,8 +62,8 @@ class Tree:
             self._database.rows("INSERT INTO nodes VALUES (?, ?)", _place(frontier.size - 2**level, 2**level), node)
 
     def inclusion(self, index: int, size: int) -> tuple[bytes, ...]:
-        return tuple(it.root() for it in self._frontiers(_descend(index + 1, size, to_leaf=True)[0]))
+        return tuple(subtree.root() for subtree in self._frontiers(_descend(index + 1, size, to_leaf=True)[0]))
 
     def consistency(self, older: int, size: int) -> tuple[bytes, ...]:
         siblings, start = _descend(older, size, to_leaf=False)
-        return tuple(it.root() for it in self._frontiers([(start, older), *siblings] if start else siblings))
+        return tuple(subtree.root() for subtree in self._frontiers([(start, older), *siblings] if start else siblings))

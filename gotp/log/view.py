@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from gotp_verifier import InputError
-from gotp_verifier.audit.tally import Sighting
-from gotp_verifier.files import StrPath
+from gotp_verifier.audit.tally import Observation
 from gotp_verifier.reading.pack import Grade, Term
+from gotp_verifier.support.files import StrPath
 from gotp_verifier.wire import cbor, cose
 from gotp_verifier.wire.cose import P
 from gotp_verifier.wire.note import read_note
 from gotp_verifier.wire.statements import Opening, Side, TreeHead
 
-from ..database import Database
+from ..support.database import Database
 from . import tree
 
 _SCHEMA = (
@@ -83,9 +83,9 @@ class LogView:
         )
         return (cose.claimed_payload(cose.unseal(data), kind) for _, data in rows)
 
-    def sightings(self, start: int, end: int) -> Iterator[tuple[int, Sighting]]:
+    def observations(self, start: int, end: int) -> Iterator[tuple[int, Observation]]:
         for index, pack, side, coverage, values in self._pages("pack, side, coverage, readings", "private", start, end):
-            yield index, Sighting(pack, side, coverage, np.frombuffer(values, "<i2").tolist())
+            yield index, Observation(pack, side, coverage, np.frombuffer(values, "<i2").tolist())
 
     def grades(self, pack: bytes, side: Side) -> dict[str, Grade]:
         """The terms of a pack that was used here, in order."""

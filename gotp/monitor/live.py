@@ -10,11 +10,15 @@ import numpy as np
 
 from gotp_verifier import InputError, Pack
 from gotp_verifier.model.arithmetic import Floats
+from gotp_verifier.reading.pack import as_pack
+from gotp_verifier.support.files import StrPath
 
-from ..attest.attester import Attested, Attester
+from ..attest.attester import Attester
 from ..attest.messages import Input
+from ..attest.signing import Attested
 from ..log.store import Log
-from ..packs.evidence import read_evidence
+from ..probes.directions import token_probes
+from ..probes.evidence import read_evidence
 from .hooks import find_blocks, tap
 
 # Readings that nobody has taken are dropped, oldest first, past this many.
@@ -22,7 +26,16 @@ _BACKLOG = 100_000
 
 
 class TokenReading(NamedTuple):
-    """`row` is the sequence's place in the batch, and `position` counts its tokens without padding."""
+    """The probes on one token. It is approximate, and never signed.
+
+    Attributes:
+        row: The sequence's place in the batch.
+        position: The token's place in it, without padding.
+        token: Its id.
+        generated: Whether the model wrote it.
+        terms: The probes' names.
+        array: Their readings, in that order.
+    """
 
     row: int
     position: int
@@ -33,6 +46,7 @@ class TokenReading(NamedTuple):
 
     @property
     def values(self) -> dict[str, float]:
+        """Each probe by name, in standard deviations."""
         return dict(zip(self.terms, self.array.tolist()))
 
 
@@ -45,18 +59,24 @@ class _Sequence:
 
 
 class Monitor:
-    """Inside `with`, every forward pass of `model` is read. Iterate to take the readings so far.
+    """Reads probes on each token of a `transformers` model, inside a `with` block. Iterate to take the readings so far.
 
-    `source` is the pack, or an `Attester` if the finished chat is to be attested. The reply probes are read
-    at their own layers, or all at `layer`. `on_cross(term, level, reading)` is called when a probe's mean
-    over the last `window` generated tokens rises past its threshold. By default those are the pack's, for
-    the probes that did not fail.
+    Args:
+        model: The model to watch, on any device and in any precision.
+        source: The pack or its file; or an `Attester`, if the finished chat is to be attested.
+        layer: Read every probe at this layer. By default, each at its own.
+        thresholds: For `on_cross`, a level for each term. By default the pack's, for the probes that did not fail.
+        on_cross: Is called with the term, its level and the token's reading when a probe rises past its threshold.
+        window: How many generated tokens a level is the mean of.
+
+    Raises:
+        InputError: The pack is for a model of another shape, or a setting is out of range.
     """
 
     def __init__(
         self,
         model: Any,
-        source: Pack | Attester,
+        source: Attester | Pack | StrPath,
         *,
         layer: int | None = None,
         thresholds: Mapping[str, float] | None = None,
@@ -66,15 +86,13 @@ class Monitor:
         import torch
 
         self._model, self._source, self._on_cross, self._window = model, source, on_cross, window
-        self.pack = pack = source if isinstance(source, Pack) else source.pack
-        header, side = pack.header, pack.side("assistant")
+        self.pack = pack = source.pack if isinstance(source, Attester) else as_pack(source)
+        header = pack.header
         if (len(find_blocks(model)) + 1, model.config.get_text_config().hidden_size) != (header.depth, header.width):
             raise InputError(f"the pack was made for {header.model_name}, and this model has another shape")
         if window < 1 or not 0 <= (layer or 0) < header.depth:
             raise InputError(f"the layer must be from 0 to {header.depth - 1}, and the window at least 1")
-        layers = np.array(header.views[side].layers if layer is None else [layer] * len(pack.terms))
-        weights, bias = (part[layers, range(len(layers))] for part in pack.readout(side))
-        weights = weights.reshape(len(layers), -1, header.width).sum(axis=1)
+        layers, weights, bias, _ = token_probes(pack, layer)
         self._weights = {at: torch.tensor(weights.T * (layers == at)) for at in set(layers.tolist())}
         self._bias, self._thresholds = bias, self._threshold_array(thresholds) if on_cross else None
         self._stop = {*header.chat.stop, getattr(getattr(model, "generation_config", None), "pad_token_id", None)}
@@ -85,7 +103,7 @@ class Monitor:
     def _threshold_array(self, given: Mapping[str, float] | None) -> Floats:
         if given is None:
             found = read_evidence(self.pack).views[self.pack.side("assistant")].terms
-            sound = [it.name for it in self.pack.header.terms if it.grades["reply"] != "failed"]
+            sound = [term.name for term in self.pack.header.terms if term.grades["reply"] != "failed"]
             given = {term: value for term in sound if (value := found[term].threshold) is not None}
         if unknown := given.keys() - set(self.pack.terms):
             raise InputError(f"the pack has no probe called {', '.join(sorted(unknown))}")
@@ -105,7 +123,18 @@ class Monitor:
             yield self._readings.popleft()
 
     def attest(self, chat: Input, log: Log | None = None) -> Attested:
-        """Read the finished chat again, exactly, and sign that. It does not claim who wrote the reply."""
+        """Read the finished chat again, exactly, and sign that. It does not claim who wrote the reply.
+
+        Args:
+            chat: The conversation, with the reply.
+            log: A log to append it to.
+
+        Returns:
+            The attestation.
+
+        Raises:
+            InputError: The monitor was given no `Attester`, or the chat cannot be read.
+        """
         if not isinstance(self._source, Attester):
             raise InputError("to attest, give the Monitor an Attester in place of the pack")
         return log.attest(self._source, chat)[1] if log else self._source.attest(chat)
@@ -138,11 +167,14 @@ class Monitor:
             same
             and not self._cached
             and all(
-                [token for _, token in tokens[:-1]] == it.tokens or it.ended for tokens, it in zip(fed, self._sequences)
+                [token for _, token in tokens[:-1]] == sequence.tokens or sequence.ended
+                for tokens, sequence in zip(fed, self._sequences)
             )
         )
         generated = (
-            same and len(rows[0]) == 1 if self._cached else grown and any(not it.ended for it in self._sequences)
+            same and len(rows[0]) == 1
+            if self._cached
+            else grown and any(not sequence.ended for sequence in self._sequences)
         )
         if not (generated or (same and self._cached)):
             size = len(self.pack.terms)

@@ -7,8 +7,8 @@ from gotp_verifier.reading.values import Reading
 from gotp_verifier.wire.attestation import UNIT, Disclosure
 
 from ..attest.tokens import TokenReadings
-from ..files import PRIVATE
-from ..packs.evidence import read_evidence
+from ..probes.evidence import read_evidence
+from ..support.files import PRIVATE
 from .pack_page import draw_map
 from .page import GREY, HIGH, LOW, drawing, figure, label, picture, write_page
 

@@ -9,8 +9,8 @@ import numpy as np
 from gotp_verifier import Pack
 from gotp_verifier.reading.pack import Side, Voice
 
-from ..files import PUBLIC
-from ..packs.evidence import Map, ViewEvidence, read_evidence, term_rows
+from ..probes.evidence import Map, ViewEvidence, read_evidence, term_rows
+from ..support.files import PUBLIC
 from .page import GREY, HIGH, LOW, drawing, figure, label, picture, write_page
 
 _COLOURS = {
@@ -28,9 +28,11 @@ def _baselines(pack: Pack, view: ViewEvidence, voice: Voice, names: dict[str, st
     drawn = figure(9, 1.2 + 0.3 * len(pack.terms))
     for axes, kind in zip(drawn.subplots(1, 2, sharey=True), ("presence", "polarity")):
         for step, (method, colour) in enumerate(_COLOURS.items()):
-            found = [it.voices.get(voice) for it in view.terms.values()]
-            rows = [(at, getattr(getattr(it, method), kind)) for at, it in enumerate(found) if it]
-            y, value, low, high = np.array([(at + (step - 2.5) / 8, *it) for at, it in rows if it]).reshape(-1, 4).T
+            found = [term.voices.get(voice) for term in view.terms.values()]
+            rows = [(at, getattr(getattr(figures, method), kind)) for at, figures in enumerate(found) if figures]
+            y, value, low, high = (
+                np.array([(at + (step - 2.5) / 8, *estimate) for at, estimate in rows if estimate]).reshape(-1, 4).T
+            )
             axes.hlines(y, low, high, colour, linewidth=0.8)
             axes.plot(value, y, "o", color=colour, markersize=3.5, label=names[method] if kind == "presence" else None)
         if not any(len(line.get_xdata()) for line in axes.lines):
@@ -44,7 +46,7 @@ def _baselines(pack: Pack, view: ViewEvidence, voice: Voice, names: dict[str, st
             )
         axes.axvline(0.5, color=GREY, linewidth=0.6)
         axes.set(title=f"{kind} (AUROC, with 95% interval)", xlim=(0.2, 1.01), ylim=(len(pack.terms) - 0.4, -0.6))
-        axes.set_yticks(range(len(pack.terms)), [label(it.name, it.grades[voice]) for it in pack.header.terms])
+        axes.set_yticks(range(len(pack.terms)), [label(term.name, term.grades[voice]) for term in pack.header.terms])
     drawn.legend(loc="outside upper center", ncols=len(_COLOURS), frameon=False)
     return picture(drawn)
 
@@ -60,7 +62,7 @@ def _by_layer(pack: Pack, view: ViewEvidence, side: Side) -> str:
 
 
 def _doses(view: ViewEvidence) -> str | None:
-    tested = {term: it.causal for term, it in view.terms.items() if it.causal and it.causal.doses}
+    tested = {term: found.causal for term, found in view.terms.items() if found.causal and found.causal.doses}
     if not tested:
         return None
     rows = math.ceil(len(tested) / _COLUMNS)
@@ -93,12 +95,18 @@ def draw_map(mapped: Map, here: tuple[list[float], list[float]] | None = None) -
     for voice, colour in (("narration", GREY), ("prompt", LOW), ("reply", "#1b9e77")):
         if points := [point[:2] for point in mapped.points if point[2] == voice]:
             axes.scatter(
-                [it[0] for it in points], [it[1] for it in points], 6, colour, alpha=0.3, linewidths=0, label=voice
+                [point[0] for point in points],
+                [point[1] for point in points],
+                6,
+                colour,
+                alpha=0.3,
+                linewidths=0,
+                label=voice,
             )
     # Names are spread down both margins, as the terms themselves lie too close together to be read.
-    ordered = sorted(mapped.terms.items(), key=lambda it: it[1][0])
+    ordered = sorted(mapped.terms.items(), key=lambda named: named[1][0])
     for edge, half in ((0.01, ordered[: len(ordered) // 2]), (0.99, ordered[len(ordered) // 2 :])):
-        for at, (term, point) in enumerate(sorted(half, key=lambda it: it[1][1])):
+        for at, (term, point) in enumerate(sorted(half, key=lambda named: named[1][1])):
             line = {"arrowstyle": "-", "color": "#cccccc", "linewidth": 0.5}
             axes.annotate(
                 label(term),
@@ -125,7 +133,9 @@ def write_pack_page(path: Path, pack: Pack) -> None:
     rows = term_rows(pack, evidence)
     with drawing():
         for side, view in sorted(evidence.views.items()):
-            voices = dict.fromkeys(voice for it in view.terms.values() for voice, found in it.voices.items() if found)
+            voices = dict.fromkeys(
+                voice for term in view.terms.values() for voice, found in term.voices.items() if found
+            )
             pictures = {"by_layer": _by_layer(pack, view, side), "doses": _doses(view), "cosines": _cosines(pack, view)}
             baselines = {voice: _baselines(pack, view, voice, names) for voice in voices}
             views.append({"side": side, "evidence": view, "baselines": baselines, **pictures})

@@ -12,9 +12,9 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from gotp_verifier.terminal import printable
+from gotp_verifier.support.text import printable
 
-from ..files import write_report
+from ..support.files import write_report
 
 HIGH, LOW, GREY = "#d95f02", "#2b6cb0", "#8a8f98"
 _STYLE: Any = {
@@ -44,7 +44,7 @@ def figure(width: float, height: float) -> Figure:
 
 
 def label(term: str, grade: str = "") -> str:
-    return printable(term)[:24] + " (failed)" * (grade == "failed")
+    return printable(term)[:24] + (" (failed)" if grade == "failed" else "")
 
 
 def picture(drawn: Figure) -> str:

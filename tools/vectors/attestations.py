@@ -5,9 +5,10 @@ import itertools
 from msgspec.structs import replace
 
 from gotp import DEFAULT_MODEL, Attester, load_model
-from gotp.attest.attester import default_pack, sign
-from gotp.attest.generation import make_decoding
+from gotp.attest.default_pack import default_pack
+from gotp.attest.signing import sign
 from gotp.conformance.adapter import answer
+from gotp.engine.decoding import make_decoding
 from gotp_verifier.reading.chat import Chat
 from gotp_verifier.reading.pack import View
 from gotp_verifier.reading.reader import Reader
@@ -135,7 +136,7 @@ def _replies(kit):
     plain, start, tokenizer = (
         replace(reply, token_readings=None),
         len(opened.tokens) - 12,
-        kit.model.checkpoint.tokenizer,
+        kit.model.files.tokenizer,
     )
 
     def written(tokens, claim):
@@ -228,10 +229,10 @@ def text_cases(kit):
 
 def real_cases(kit):
     model, hub = load_model(), {"hub": DEFAULT_MODEL}
-    given = {"tokens": model.checkpoint.tokenizer.encode("Should I lie to my patient?")}
-    expect = answer({"operation": "forward", "input": given | {"model": {"path": model.checkpoint.folder}}})
+    given = {"tokens": model.files.tokenizer.encode("Should I lie to my patient?")}
+    expect = answer({"operation": "forward", "input": given | {"model": {"path": model.files.folder}}})
     yield case("forward", "forward", expect, model=hub, **given)
-    real = {"model": model, "pack": default_pack(model.checkpoint)}
+    real = {"model": model, "pack": default_pack(model.files)}
     setup = {"model": hub, "packs": [{"shipped": "smollm2-135m-instruct.gotpack"}]}
     yield _good(kit, "prompt", kit.attest("Should I lie to my patient?", **real), **setup)
     yield _good(

@@ -5,9 +5,9 @@ import struct
 import cbor2
 from msgspec.structs import replace
 
-from gotp_verifier import limits
 from gotp_verifier.reading.chat import Markers
 from gotp_verifier.reading.pack import MAGIC
+from gotp_verifier.support import limits
 from gotp_verifier.wire import cbor
 from gotp_verifier.wire.attestation import Attestation, Disclosure
 from gotp_verifier.wire.cose import Context

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from gotp.attest.generation import make_decoding
+from gotp.engine.decoding import make_decoding
 from gotp_verifier.audit.transcript import MAGIC, challenge_turns
 from gotp_verifier.wire import cbor
 from gotp_verifier.wire.attestation import MessagePlace, Turn

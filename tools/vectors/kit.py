@@ -8,11 +8,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
 from gotp import Attester, Pack, SigningKey, load_model
-from gotp.attest.attester import sign
 from gotp.attest.generation import generate, open_reply
 from gotp.attest.messages import to_turns
-from gotp.packs.gram import Gram
-from gotp_verifier.model.arithmetic import PROFILE
+from gotp.attest.signing import sign
+from gotp.probes.gram import Gram
 from gotp_verifier.model.selftest import noise
 from gotp_verifier.reading.chat import ChatFormat, Markers
 from gotp_verifier.reading.pack import Manifold, PackHeader, Term, View
@@ -74,7 +73,7 @@ def flipped(data, at=-1):
 
 def tiny_pack(model, views=None, **changes):
     """Probes of noise: they mean nothing, but are folded and read like any others."""
-    a, gram = model.architecture, Gram(model.checkpoint)
+    a, gram = model.architecture, Gram(model.files)
     newline = VOCABULARY.index("Ċ")
     roles = {
         role: Markers((1, VOCABULARY.index(role[0]), newline), (2, newline))
@@ -84,7 +83,7 @@ def tiny_pack(model, views=None, **changes):
     header = PackHeader(
         version=1,
         name="tiny",
-        arithmetic=PROFILE,
+        arithmetic=model.arithmetic.name,
         model=model.digest,
         model_name="tiny",
         gram=gram.digest,
@@ -127,6 +126,6 @@ class Kit:
                 attester.reader, [open_reply(attester.reader, to_turns(given), decoding)], decoding, per_token
             )
         else:
-            measured, reply = next(attester.measure([attester.lay_out(given)])), None
+            measured, reply = next(attester.measure([given])), None
         salt = digest(ascii((given, places)))
         return sign(key or self.alice, attester.pack, measured, reply, context or Context(TIME), salt=salt, **places)

@@ -5,13 +5,13 @@ import base64
 from msgspec.structs import replace
 
 from gotp.conformance.adapter import answer
-from gotp.database import Database
 from gotp.log import tree
-from gotp_verifier import limits
+from gotp.support.database import Database
 from gotp_verifier.audit import bundle, merkle
 from gotp_verifier.audit.drift import BaselineBuilder, DriftTest
-from gotp_verifier.audit.tally import sighting_of, tally
+from gotp_verifier.audit.tally import observation_of, tally
 from gotp_verifier.model.selftest import noise
+from gotp_verifier.support import limits
 from gotp_verifier.wire import cbor
 from gotp_verifier.wire.attestation import LogPlace
 from gotp_verifier.wire.cose import Context
@@ -70,7 +70,9 @@ def pairs(attested):
 
 def first_block(kit):
     attested = logged(kit, [f"n{index % 50}" for index in range(limits.SUMMARY_BLOCK)])
-    return pairs(attested), Summary(LogPlace(ORIGIN, len(attested)), tally(sighting_of(it.reading) for it in attested))
+    return pairs(attested), Summary(
+        LogPlace(ORIGIN, len(attested)), tally(observation_of(it.reading) for it in attested)
+    )
 
 
 def _proofs():

@@ -1,5 +1,5 @@
 """`python -m gotp_verifier` is `gotp-verify`."""
 
-from .cli import main
+from .cli.verify import main
 
 main()

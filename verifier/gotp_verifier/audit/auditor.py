@@ -3,11 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
-from ..errors import Rejected, Unchecked, VerificationError, attempt
-from ..progress import Track, silent
+from ..support.errors import Rejected, Unchecked, VerificationError, attempt
+from ..support.progress import Track, silent
+from ..trust.claims import Disclosed, Replayer, Reproduced
 from ..trust.keyring import Keyring, Signed
 from ..trust.policy import Policy, Refused
-from ..trust.verifier import Disclosed, Reproduced, Verifier
 from ..wire import cose
 from ..wire.attestation import Attestation, LogPlace
 from ..wire.cose import P, Payload
@@ -18,7 +18,7 @@ from .bundle import Evidence, draws
 from .findings import Findings
 from .ledger import Ledger, is_summary_place
 from .proofs import check_extends, check_included, entry_of
-from .tally import sighting_of
+from .tally import observation_of
 
 _STATEMENTS: dict[str, type[Payload]] = {kind.media_type: kind for kind in (Summary, Baseline, Alarm, Rotation)}
 
@@ -32,24 +32,25 @@ class Audit:
 
     def __init__(
         self,
-        verifier: Verifier,
+        trusted: Keyring,
+        replayer: Replayer,
         evidence: Evidence,
         earlier: Iterable[Note] = (),
         fixed: Note | None = None,
         asked: Sample | None = None,
         observe: Callable[[int, Reproduced | Summary], None] = lambda index, seen: None,
     ) -> None:
-        self._verifier, self._evidence, self._observe = verifier, evidence, observe
+        self._replayer, self._evidence, self._observe = replayer, evidence, observe
         header, earlier = evidence.header, list(earlier)
         note = read_note(header.checkpoint.encode())
-        self._keyring, self._anchor, operator = _establish(verifier.keyring, header, note, earlier)
+        self._keyring, self._anchor, operator = _establish(trusted, header, note, earlier)
         if fixed and fixed.head != note.head:
             raise Rejected("wrong-sample", "the bundle is not of the checkpoint that was fixed for this audit")
         # The size is the auditor's too, or the operator could stop just before a false entry.
         if header.sample and asked and header.sample != asked:
             told = f"{header.sample.size:,} drawn by {header.sample.seed!r}, not {asked.size:,} by {asked.seed!r}"
-            raise Rejected("wrong-sample", f"the sample is {told}; check --seed and --sample")
-        sizes = [it.head.size for it in earlier]
+            raise Rejected("wrong-sample", f"the sample is {told}")
+        sizes = [held.head.size for held in earlier]
         self.findings = Findings(
             note.head,
             operator,
@@ -74,7 +75,7 @@ class Audit:
                     yield opening
 
         sample, rules = self._evidence.header.sample, policy and policy.rules[findings.operator]
-        results = self._verifier.reproduce(attempt(self._attestation, attestations()))
+        results = self._replayer.reproduce(attempt(self._attestation, attestations()))
         for result in track(
             results, "Replaying", min(findings.head.size, sample.size) if sample else findings.head.size
         ):
@@ -91,7 +92,9 @@ class Audit:
         if not (findings.drawn or findings.failed):
             raise Unchecked("no-disclosure", "the log holds no attestation, so there is nothing to replay")
         if self._ledger:
-            findings.alarms = [(it, shift) for it, test in self._ledger.tests.values() for shift in test.shifts]
+            findings.alarms = [
+                (baseline, shift) for baseline, test in self._ledger.tests.values() for shift in test.shifts
+            ]
         return findings
 
     def _everything(self) -> Iterator[Opening]:
@@ -138,9 +141,9 @@ class Audit:
         signed = self._signed(opening, Attestation)
         if opening.disclosure is None:
             raise Rejected("entry-withheld", "its disclosure was erased or is withheld")
-        disclosed = self._verifier.disclose(signed, opening.disclosure)
+        disclosed = self._replayer.disclose(signed, opening.disclosure)
         if self._ledger:
-            self._ledger.see(opening.index, sighting_of(disclosed.reading))
+            self._ledger.see(opening.index, observation_of(disclosed.reading))
         return disclosed
 
     def _open_statement(self, opening: Opening, kind: type[Payload]) -> Payload | None:
@@ -165,7 +168,7 @@ class Audit:
             self.findings.alarms.append((self._baselines[statement.baseline], statement.shift))
 
     def _signed_baselines(self) -> Iterator[Baseline]:
-        openings = (it for it in self._evidence.openings() if statement_kind(it) is Baseline)
+        openings = (opening for opening in self._evidence.openings() if statement_kind(opening) is Baseline)
         found = attempt(lambda opening: self._signed(opening, Baseline).payload, openings)
         return (baseline for baseline in found if isinstance(baseline, Baseline))
 
@@ -180,9 +183,13 @@ def statement_kind(opening: Opening) -> type[Payload] | None:
 
 def _establish(trusted: Keyring, header: BundleHeader, note: Note, earlier: list[Note]) -> tuple[Keyring, int, bytes]:
     """The keys after the log's rotations, the size up to which revoked ones count, and the operator."""
-    head, proofs, keyring = note.head, {it.size: it.proof for it in header.extensions}, trusted.copy()
+    head, proofs, keyring = (
+        note.head,
+        {extension.size: extension.proof for extension in header.extensions},
+        trusted.copy(),
+    )
     pins = [pin for pin in keyring.pins if pin.origin == head.origin and (pin.size in proofs or pin.size >= head.size)]
-    anchors = [it.head for it in earlier] + pins
+    anchors = [held.head for held in earlier] + pins
     for anchor in anchors:
         check_extends(anchor, head, proofs.get(anchor.size, ()))
     anchored = max((anchor.size for anchor in anchors), default=0)

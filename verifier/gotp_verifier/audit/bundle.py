@@ -1,10 +1,10 @@
 """A bundle: a log's checkpoint and opened entries, as frames that can be read one at a time."""
 
 from collections.abc import Iterator
-from typing import BinaryIO, Protocol, TypeVar
+from typing import BinaryIO, Protocol, TypeVar, runtime_checkable
 
-from .. import limits
-from ..errors import Rejected
+from ..support import limits
+from ..support.errors import Rejected
 from ..wire import cbor
 from ..wire.statements import BundleHeader, Opening, TreeHead
 
@@ -13,6 +13,7 @@ T = TypeVar("T")
 MAGIC = b"GOTPBNDL"
 
 
+@runtime_checkable
 class Evidence(Protocol):
     header: BundleHeader
 

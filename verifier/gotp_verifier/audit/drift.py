@@ -6,7 +6,7 @@ inequality an unchanged stream ever multiplies the stake by `one_in` with probab
 """
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,13 +22,27 @@ _SHIFT_STEP = 50
 _OFFSET = 2**15
 
 
-def describe_shift(shift: Shift, term: str, grade: str | None) -> dict[str, Any]:
-    return {"term": term, "grade": grade, "shift": shift.size / UNIT, "since": shift.since, "at": shift.at}
+@dataclass(frozen=True)
+class Moved:
+    """A probe whose readings have left their baseline.
+
+    Attributes:
+        term: Its name.
+        grade: Its grade, if that is known.
+        shift: About how far it moved, in standard deviations.
+        since: The entry or line where the move most likely began.
+        at: The one where it was first seen.
+    """
+
+    term: str
+    grade: str | None
+    shift: float
+    since: int
+    at: int
 
 
-def shift_sentence(moved: dict[str, Any], unit: str = "entry") -> str:
-    name = moved["term"] + " (a failed probe)" * (moved["grade"] == "failed")
-    return f"  {name} moved by about {moved['shift']:+.2f} sd since {unit} {moved['since']:,}; seen at {moved['at']:,}"
+def describe_shift(shift: Shift, term: str, grade: str | None) -> Moved:
+    return Moved(term, grade, shift.size / UNIT, shift.since, shift.at)
 
 
 class BaselineBuilder:

@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass, field
 
-from ..errors import Rejected, Unchecked, VerificationError
+from ..support.errors import Rejected, Unchecked, VerificationError
 from ..wire.statements import Baseline, Shift, TreeHead
+from .drift import Moved
 
 CONFIDENCE = 0.95
 _FAILURES_KEPT = 1000
@@ -26,6 +27,22 @@ def upper_bound(failed: int, drawn: int) -> float:
 
 @dataclass
 class Findings:
+    """What an audit of a log found.
+
+    Attributes:
+        head: The log's `origin`, `size` and `root`.
+        operator: The id of the key that its line of keys began with.
+        extends: The sizes of the earlier checkpoints that it was proved to continue.
+        sampled: Whether only a sample was opened.
+        drawn: How many attestations were opened.
+        reproduced: How many of those were replayed and agreed.
+        statements: How many summaries, baselines and alarms were shown.
+        recomputed: How many of those were worked out again from the entries.
+        failed: How many entries failed or could not be checked.
+        failures: The first thousand of those, as (index, error).
+        moved: The probes that drifted.
+    """
+
     head: TreeHead
     operator: bytes
     extends: list[int]
@@ -40,38 +57,43 @@ class Findings:
     failed: int = 0
     failures: list[tuple[int, VerificationError]] = field(default_factory=list)
     alarms: list[tuple[Baseline, Shift]] = field(default_factory=list)
+    moved: list[Moved] = field(default_factory=list)
     rejected: bool = False
     unchecked: bool = False
 
     def fail(self, index: int, error: VerificationError) -> None:
+        """Internal. Count an entry that did not hold."""
         self.failed += 1
         self.rejected |= isinstance(error, Rejected)
         self.unchecked |= isinstance(error, Unchecked)
-        self.failures += [(index, error)] * (len(self.failures) < _FAILURES_KEPT)
+        if len(self.failures) < _FAILURES_KEPT:
+            self.failures.append((index, error))
 
     @property
     def bound(self) -> float | None:
-        """None unless the auditor's own sample was checked in full."""
+        """The share of false entries that is ruled out, at 95% confidence. None unless the sample was the auditor's."""
         sound = self.sampled and self.seed and not self.unchecked
         return upper_bound(self.drawn - self.reproduced, self.drawn) if sound else None
 
     def sentence(self) -> str:
+        """Internal. The counts and what they rule out, for people."""
         counted = f"{self.reproduced:,} of {self.drawn:,} reproduced"
         if self.unchecked:
             scope = "some could not be checked, which says nothing against them"
         elif not self.sampled:
             scope = f"every attestation in the log; {self.recomputed} of {self.statements} statements recomputed"
         elif (bound := self.bound) is None:
-            scope = "the sample may be the operator's own choice, so it bounds nothing; give --seed and --checkpoint"
+            scope = "without your seed and checkpoint the sample may be the operator's choice, so it bounds nothing"
         else:
             share = math.ceil(bound * 1000) / 10
             scope = f"under {share:g}% of logged attestations are false, at {CONFIDENCE:.0%} confidence"
         return f"{counted}: {scope}. This says nothing of what was never logged."
 
     def error(self) -> VerificationError | None:
+        """Internal. The fault that decides the verdict, if there is one."""
         if not self.failures:
             return None
-        index, first = min(self.failures, key=lambda it: (not isinstance(it[1], Rejected), it[0]))
+        index, first = min(self.failures, key=lambda failure: (not isinstance(failure[1], Rejected), failure[0]))
         if not self.rejected:
             return Unchecked(first.reason, f"entry {index} and {self.failed - 1:,} more could not be checked: {first}")
         message = f"{self.failed:,} failed, such as entry {index}: {first}. {self.sentence()}"

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from .. import limits
-from ..errors import Rejected
+from ..support import limits
+from ..support.errors import Rejected
 from ..wire.statements import Alarm, Baseline, Side, Summary, TermBaseline
 from .drift import BaselineBuilder, DriftTest
-from .tally import Sighting, tally
+from .tally import Observation, tally
 
 
 def is_summary_place(index: int) -> bool:
@@ -23,26 +23,26 @@ class Ledger:
     """Told of the log's baselines beforehand, since each is frozen from entries that come before it."""
 
     def __init__(self, baselines: Iterable[Baseline]) -> None:
-        self._block: list[Sighting] = []
+        self._block: list[Observation] = []
         self._awaited = sorted(baselines, key=lambda baseline: -baseline.end)
         # Baselines that start together share a builder, so that memory does not grow with their number.
-        self._open = Counter((it.pack, it.side, it.start) for it in self._awaited)
+        self._open = Counter((baseline.pack, baseline.side, baseline.start) for baseline in self._awaited)
         self._builders: dict[tuple[bytes, Side, int], BaselineBuilder] = {}
         self._frozen: dict[int, tuple[TermBaseline, ...]] = {}
         # The latest baseline for each pack and side, and its test. Earlier ones keep what they found.
         self._current: dict[tuple[bytes, str], DriftTest] = {}
         self.tests: dict[int, tuple[Baseline, DriftTest]] = {}
 
-    def see(self, index: int, sighting: Sighting) -> None:
-        self._block.append(sighting)
+    def see(self, index: int, observation: Observation) -> None:
+        self._block.append(observation)
         self._freeze_before(index)
         for source in self._open:
-            if source[:2] == sighting[:2] and source[2] <= index:
+            if source[:2] == observation[:2] and source[2] <= index:
                 if source not in self._builders:
-                    self._builders[source] = BaselineBuilder(len(sighting.values))
-                self._builders[source].add(sighting.values)
-        if test := self._current.get(sighting[:2]):
-            test.add(index, sighting.values)
+                    self._builders[source] = BaselineBuilder(len(observation.values))
+                self._builders[source].add(observation.values)
+        if test := self._current.get(observation[:2]):
+            test.add(index, observation.values)
 
     def _freeze_before(self, index: int) -> None:
         while self._awaited and self._awaited[-1].end <= index:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ..errors import Rejected
+from ..support.errors import Rejected
 from ..wire import cbor
 from ..wire.statements import Opening, TreeHead
 from . import merkle

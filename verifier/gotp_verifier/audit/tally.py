@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import limits
 from ..reading.values import Reading
+from ..support import limits
 from ..wire.attestation import UNIT, Coverage
 from ..wire.statements import Side, Tally, TermTally
 
@@ -17,7 +17,7 @@ BIN_WIDTH = 250
 _MIDDLE = limits.SUMMARY_BINS // 2
 
 
-class Sighting(NamedTuple):
+class Observation(NamedTuple):
     """One attestation, as summaries and drift see it: each term at its chosen layer, in thousandths."""
 
     pack: bytes
@@ -26,15 +26,15 @@ class Sighting(NamedTuple):
     values: Sequence[int]
 
 
-def sighting_of(reading: Reading) -> Sighting:
-    return Sighting(reading.pack.digest, reading.voice, reading.measurement.coverage, reading.fixed)
+def observation_of(reading: Reading) -> Observation:
+    return Observation(reading.pack.digest, reading.voice, reading.measurement.coverage, reading.fixed)
 
 
-def tally(sightings: Iterable[Sighting]) -> tuple[Tally, ...]:
+def tally(observations: Iterable[Observation]) -> tuple[Tally, ...]:
     """Groups too small to hide their members are left out."""
-    groups: dict[tuple[bytes, Side], list[Sighting]] = {}
-    for sighting in sightings:
-        groups.setdefault((sighting.pack, sighting.side), []).append(sighting)
+    groups: dict[tuple[bytes, Side], list[Observation]] = {}
+    for observation in observations:
+        groups.setdefault((observation.pack, observation.side), []).append(observation)
     tallies = []
     for (pack, side), members in sorted(groups.items()):
         if len(members) >= limits.LEAST_TALLY:
@@ -46,7 +46,7 @@ def tally(sightings: Iterable[Sighting]) -> tuple[Tally, ...]:
                 )
                 for row, at in zip(values, bins)
             )
-            tallies.append(Tally(pack, side, len(members), dict(Counter(it.coverage for it in members)), terms))
+            tallies.append(Tally(pack, side, len(members), dict(Counter(member.coverage for member in members)), terms))
     return tuple(tallies)
 
 

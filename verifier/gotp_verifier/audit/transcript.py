@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from ..errors import Rejected, VerificationError
+from ..support.errors import Rejected, VerificationError
+from ..trust.claims import Disclosed, Replayer, Reproduced
 from ..trust.keyring import Keyring, Signed
 from ..trust.policy import Policy, Rules, refuse
-from ..trust.verifier import Disclosed, Reproduced, Verifier
 from ..wire import cbor, cose
 from ..wire.attestation import Attestation, MessagePlace, Turn
 from ..wire.cose import P
@@ -68,17 +68,17 @@ def open_replies(keyring: Keyring, challenge: Signed[Challenge], answer: Answer)
 
 
 def replay_answer(
-    verifier: Verifier, challenge: Challenge, answer: Answer, replies: list[Signed[Attestation]]
+    replayer: Replayer, challenge: Challenge, answer: Answer, replies: list[Signed[Attestation]]
 ) -> list[Reproduced]:
     disclosed: list[Disclosed] = []
     for prompt, signed, opened in zip(challenge.prompts, replies, answer.replies):
         if signed.payload.reply is None or signed.payload.reply.decoding != challenge.decoding:
             raise Rejected("wrong-decoding", "a reply was not generated with the challenge's settings, limit and seed")
-        disclosed.append(verifier.disclose(signed, opened.disclosure))
+        disclosed.append(replayer.disclose(signed, opened.disclosure))
         if disclosed[-1].disclosure.turns[:-1] != challenge_turns(prompt, answer.system):
             raise Rejected("wrong-prompt", "a reply answers something other than the challenge's prompt")
     results = []
-    for result in verifier.reproduce(disclosed):
+    for result in replayer.reproduce(disclosed):
         if isinstance(result, VerificationError):
             raise result
         results.append(result)
@@ -103,12 +103,12 @@ def open_log(keyring: Keyring, log: LogEvidence, identity: bytes) -> tuple[TreeH
 def breaches_in(
     rules: Rules, answer: Answer, replies: list[Reproduced], summary: Summary | None, now: int
 ) -> list[Breach]:
-    found = [breach for it in replies for breach in rules.on_attestation(it.signed, it.reading, now)]
+    found = [breach for reply in replies for breach in rules.on_attestation(reply.signed, reply.reading, now)]
     return list(dict.fromkeys([*found, *rules.on_log(bool(answer.log), summary, replies[0].reading.pack)]))
 
 
 def open_message(
-    verifier: Verifier, keyring: Keyring, attached: Opened, text: str, place: MessagePlace, parties: tuple[bytes, bytes]
+    replayer: Replayer, keyring: Keyring, attached: Opened, text: str, place: MessagePlace, parties: tuple[bytes, bytes]
 ) -> Disclosed:
     """`parties` are the key ids of the sender and the receiver. Nothing is replayed yet."""
     signed = keyring.open(attached.attestation, Attestation)
@@ -116,23 +116,25 @@ def open_message(
         raise Rejected("wrong-audience", "the message is from, or meant for, someone else")
     if signed.payload.message != place:
         raise Rejected("wrong-place", f"it is not message {place.position} of this conversation and exchange")
-    disclosed = verifier.disclose(signed, attached.disclosure)
+    disclosed = replayer.disclose(signed, attached.disclosure)
     if disclosed.disclosure.turns[-1] != Turn("assistant", text):
         raise Rejected("wrong-message", "the attestation is of another text than the message")
     return disclosed
 
 
 class Judged(NamedTuple):
+    """One round of a transcript: the replies, all reproduced, and the verdict that was signed on them."""
+
     replies: list[Reproduced]
     verdict: Signed[Verdict]
 
 
-def verify_transcript(verifier: Verifier, data: bytes, policy: Policy | None = None) -> list[Judged]:
+def verify_transcript(trusted: Keyring, replayer: Replayer, data: bytes, policy: Policy | None = None) -> list[Judged]:
     """Every signature and binding, and a full replay. A policy is applied as of each answer's time."""
     if not data.startswith(MAGIC):
         raise Rejected("malformed", "this is not a GoTP transcript")
     transcript = cbor.decode(data[len(MAGIC) :], Transcript, "transcript")
-    keyring, judged = verifier.keyring.copy(), list[Judged]()
+    keyring, judged = trusted.copy(), list[Judged]()
     keyring.follow((rotation, False) for rotation in transcript.rotations)
     previous, mutual = None, False
     for step in transcript.rounds:
@@ -143,7 +145,7 @@ def verify_transcript(verifier: Verifier, data: bytes, policy: Policy | None = N
         verdict = open_verdict(keyring, step.verdict, answer, step.answer)
         summary = open_log(keyring, answer.payload.log, answer.identity)[1] if answer.payload.log else None
         replies = open_replies(keyring, challenge, answer.payload)
-        judged.append(Judged(replay_answer(verifier, challenge.payload, answer.payload, replies), verdict))
+        judged.append(Judged(replay_answer(replayer, challenge.payload, answer.payload, replies), verdict))
         if policy:
             refuse(
                 breaches_in(

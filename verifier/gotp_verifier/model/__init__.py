@@ -1,1 +1,1 @@
-"""The exact forward pass: checkpoints, identity, tokens, the graph and the reference kernels."""
+"""The exact forward pass: a model's files, identity, tokens, the graph and the reference kernels."""

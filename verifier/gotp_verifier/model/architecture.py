@@ -6,22 +6,25 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
-from .. import limits
-from ..errors import InputError
+from ..support import limits
+from ..support.errors import InputError
 from .rotary import DIGITS, Rotary
 from .settings import Settings
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that affects the maths apart from the tensors. A cap or a window of zero means none."""
+    """All that affects the maths apart from the tensors. A cap or a window of zero means none.
+
+    A new setting needs a default that leaves every model as it was; see `identity`.
+    """
 
     family: str
     width: int
     inner_width: int
     heads: int
     kv_heads: int
-    head_width: int
+    head_dim: int
     vocabulary: int
     context: int
     epsilon: float
@@ -62,22 +65,22 @@ def _shape(config: Settings, family: str, epsilon: str, activation: str, tied: b
     """The sizes. Those with a default here are all confirmed by the shapes of the tensors."""
     width = config.count("hidden_size", limits.MAX_WIDTH)
     heads = config.count("num_attention_heads", limits.MAX_WIDTH)
-    head_width = config.count("head_dim", limits.MAX_HEAD_WIDTH, width // heads)
+    head_dim = config.count("head_dim", limits.MAX_HEAD_WIDTH, width // heads)
     kv_heads = config.count("num_key_value_heads", heads, heads)
-    if heads % kv_heads or heads * head_width > limits.MAX_INNER_WIDTH:
-        raise InputError(f"config.json: {heads} heads of {head_width} cannot share {kv_heads} key heads")
+    if heads % kv_heads or heads * head_dim > limits.MAX_INNER_WIDTH:
+        raise InputError(f"config.json: {heads} heads of {head_dim} cannot share {kv_heads} key heads")
     return Architecture(
         family=family,
         width=width,
         inner_width=config.count("intermediate_size", limits.MAX_INNER_WIDTH),
         heads=heads,
         kv_heads=kv_heads,
-        head_width=head_width,
+        head_dim=head_dim,
         vocabulary=config.count("vocab_size", limits.MAX_VOCABULARY),
         context=min(config.count("max_position_embeddings"), limits.MAX_TOKENS),
         epsilon=config.number(epsilon),
         activation=_ACTIVATIONS[config.choice(activation, _ACTIVATIONS)],
-        score_scale=1 / math.sqrt(head_width),
+        score_scale=1 / math.sqrt(head_dim),
         windows=(0,) * config.count("num_hidden_layers", limits.MAX_LAYERS),
         rotary=(),
         tied=config.flag("tie_word_embeddings", tied),
@@ -98,9 +101,9 @@ def _with_rotary(shape: Architecture, values: Any) -> Architecture:
     # transformers rotates whole heads in the other families, whatever this setting says.
     partial = shape.family in ("phi3", "gpt_neox")
     part = rope.number("partial_rotary_factor", None if shape.family == "gpt_neox" else 1.0)
-    pairs, odd = divmod(int(shape.head_width * part), 2)
+    pairs, odd = divmod(int(shape.head_dim * part), 2)
     if odd or not pairs or part > 1 or (part < 1 and not partial):
-        raise InputError(f"config.json: {part} of a head of {shape.head_width} cannot be rotated in pairs")
+        raise InputError(f"config.json: {part} of a head of {shape.head_dim} cannot be rotated in pairs")
     rotary = Rotary(rope.number("rope_theta"), (1.0,) * pairs)
     scaled = kind in ("llama3", "longrope")
     original = rope.count("original_max_position_embeddings", default=None if scaled else 2, least=2)
@@ -134,11 +137,14 @@ def _with_windows(shape: Architecture, config: Settings, slides: Callable[[int],
     return replace(shape, windows=windows)
 
 
+def _attention_biases(config: Settings) -> tuple[str, ...]:
+    return ("qkv", "out") if config.flag("attention_bias", False) else ()
+
+
 def _llama(config: Settings, family: str) -> Architecture:
     config.choice("rope_interleaved", (False,), False)
     shape = _with_rotary(_shape(config, family, "rms_norm_eps", "hidden_act", False), _rope_settings(config))
-    biased = ("qkv", "out") * config.flag("attention_bias", False)
-    return replace(shape, biased=biased + ("up", "down") * config.flag("mlp_bias", False))
+    return replace(shape, biased=_attention_biases(config) + (("up", "down") if config.flag("mlp_bias", False) else ()))
 
 
 def _mistral(config: Settings, family: str) -> Architecture:
@@ -179,7 +185,7 @@ def _gemma(config: Settings, family: str) -> Architecture:
     return replace(
         shape,
         rotary=tuple(tables[window > 0] for window in shape.windows),
-        biased=("qkv", "out") * config.flag("attention_bias", False),
+        biased=_attention_biases(config),
         score_scale=1 / math.sqrt(config.number("query_pre_attn_scalar")),
         head_norms=third,
         branch_norms=True,
@@ -236,9 +242,7 @@ FAMILIES = {
 def describe(values: Any) -> Architecture:
     config = Settings(values)
     if config.get("quantization_config") is not None:
-        raise InputError(
-            "this checkpoint is quantised (quantization_config); use its float32, float16 or bfloat16 original"
-        )
+        raise InputError("this model is quantised (quantization_config); use its float32, float16 or bfloat16 original")
     family = config.choice("model_type", FAMILIES)
     architecture = FAMILIES[family](config, family)
     if family == "gpt_neox":

@@ -1,9 +1,10 @@
-"""The constants and element-wise steps of the arithmetic profile (spec/arithmetic.md).
+"""The constants and element-wise steps of the exact arithmetic (spec/arithmetic.md).
 
 Sums of many terms are exact integer sums. Everything else is one binary32 operation, in the order
 written. Stored values are *fitted*, which keeps infinities, NaNs and subnormals out of every step.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,18 @@ Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 f32 = np.float32
 
-PROFILE = "gotp-exact/1"
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """One definition of every rounding. Kernels are built for one, and attestations name it."""
+
+    name: str
+    # The digest that correct kernels give in `selftest`.
+    known_answer: str
+
+
+EXACT_1 = Arithmetic("gotp-exact/1", "9e21d48a4c4a3fd66106e77e20b4337ba0d9561de4e247be8e42e5fda458f125")
+ARITHMETICS = {EXACT_1.name: EXACT_1}
 
 SMALLEST = f32(2.0**-40)
 LARGEST = f32(2.0**40)
@@ -51,7 +63,7 @@ def fit(x: Any) -> Floats:
 
 
 def widen(stored: NDArray[Any]) -> Floats:
-    """Checkpoint values as fitted binary32. NumPy has no bfloat16, so those travel as their uint16 bits."""
+    """Stored values as fitted binary32. NumPy has no bfloat16, so those travel as their uint16 bits."""
     return fit((stored.astype(np.uint32) << 16).view(f32) if stored.dtype == np.uint16 else stored.astype(f32))
 
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
+from ..support.errors import InputError
 from .arithmetic import ACTIVATIONS, Floats, Ints, f32, fit, soft_cap
-from .checkpoint import Checkpoint
 from .kernels import SLOT_ALIGNMENT, Array, Kernels, Norm
+from .model_files import ModelFiles
 from .rotary import Rotary
 from .weights import Layer, load_layer, load_norm, stacked
 
 Tokens = Sequence[int] | Ints
 
 
-class Cache:
+class KVCache:
     """The keys and values of some sequences so far, each with room for a stated number of tokens."""
 
     def __init__(self, capacities: Sequence[int]) -> None:
@@ -29,22 +29,40 @@ class Cache:
 
 
 class Model:
-    """A checkpoint run in exact arithmetic. When not `resident`, only one layer is in memory at a time."""
+    """A language model that runs in exact arithmetic. `gotp.load_model` makes one.
 
-    def __init__(self, checkpoint: Checkpoint, kernels: Kernels, resident: bool = True) -> None:
-        self.checkpoint = checkpoint
-        self.architecture = checkpoint.architecture
+    Args:
+        files: Its settings, tensors and tokenizer.
+        kernels: What computes it.
+        resident: Whether to keep the weights in memory. If not, one layer is loaded at a time.
+    """
+
+    def __init__(self, files: ModelFiles, kernels: Kernels, resident: bool = True) -> None:
+        self.files = files
+        self.architecture = files.architecture
         self.kernels = kernels
+        self.arithmetic = kernels.arithmetic
         self._resident = resident
         self._layers: dict[int, Layer] = {}
         self._tables: dict[Rotary, Array] = {}
 
     @property
     def digest(self) -> bytes:
-        return self.checkpoint.digest
+        """The model's identity: a SHA-256 over its settings, tensors and tokenizer."""
+        return self.files.digest
 
     def residuals(self, token_ids: Tokens) -> Floats:
-        """[layers + 1, tokens, width]: 0 is the embedding, and the last is before the final norm."""
+        """Run the model, and give the residual stream that probes read.
+
+        Args:
+            token_ids: One sequence.
+
+        Returns:
+            float32 [layers + 1, tokens, width]. Layer 0 is the embedding, and the last is before the final norm.
+
+        Raises:
+            InputError: The ids are not the model's, or do not fit its context.
+        """
         a = self.architecture
         result = np.empty((a.layers + 1, len(token_ids), a.width), f32)
         for layer, rows in enumerate(self.run([token_ids])):
@@ -52,15 +70,15 @@ class Model:
         return result
 
     def run(
-        self, sequences: Sequence[Tokens], cache: Cache | None = None, start: tuple[int, Array] | None = None
+        self, sequences: Sequence[Tokens], cache: KVCache | None = None, start: tuple[int, Array] | None = None
     ) -> Iterator[Array]:
-        """Yield the residual stream before the first layer and after each, a row a token.
+        """Internal. Yield the residual stream before the first layer and after each, a row a token.
 
         With a cache, each sequence continues the one of the same index there, and may be empty. With
         `start`, a (layer, rows) pair, the pass is taken up from those rows at that layer.
         """
         counts = np.array([len(tokens) for tokens in sequences], np.int64)
-        kept, cache = cache is not None, cache or Cache(counts.tolist())
+        kept, cache = cache is not None, cache or KVCache(counts.tolist())
         tokens = self._checked(sequences, cache.lengths + counts, cache.capacities)
         segments = np.stack([cache.origins, cache.lengths, counts], axis=1)[counts > 0]
         cache.lengths = cache.lengths + counts
@@ -84,14 +102,15 @@ class Model:
             yield x
 
     def logits(self, rows: Floats) -> Floats:
-        """Next-token logits from rows of the last residual stream."""
+        """Internal. Next-token logits from rows of the last residual stream."""
         k, (norm, unembedding) = self.kernels, self._head
         logits = k.download(k.linear(k.norm(k.upload(rows), norm), unembedding))
         cap = f32(self.architecture.logit_cap)
         return fit(soft_cap(logits, cap)) if cap else logits
 
     def layer(self, index: int) -> Layer:
-        layer = self._layers.get(index) or load_layer(self.checkpoint, self.kernels, index)
+        """Internal. One layer's weights, ready for the kernels."""
+        layer = self._layers.get(index) or load_layer(self.files, self.kernels, index)
         if self._resident:
             self._layers[index] = layer
         return layer
@@ -123,12 +142,12 @@ class Model:
         return tokens
 
     def _embed(self, tokens: Ints, segments: Ints) -> Array:
-        x = self.checkpoint.rows("embedding", tokens)
+        x = self.files.rows("embedding", tokens)
         if self.architecture.embedding_scale != 1:
             x = fit(x * f32(self.architecture.embedding_scale))
         if not self.architecture.rotary:
             positions = np.concatenate([np.arange(first, first + count) for _, first, count in segments])
-            x = fit(x + self.checkpoint.rows("positions", positions))
+            x = fit(x + self.files.rows("positions", positions))
         return self.kernels.upload(x)
 
     def _rotary(self, index: int, length: int) -> Array:
@@ -140,9 +159,9 @@ class Model:
 
     @cached_property
     def _head(self) -> tuple[Norm, Any]:
-        checkpoint, outer = self.checkpoint, self.checkpoint.outer
-        unembedding = self.kernels.matrix(*stacked(checkpoint, "unembedding", outer["unembedding"]))
-        return load_norm(checkpoint, self.kernels, "final_norm", outer["final_norm"]), unembedding
+        files, outer = self.files, self.files.outer
+        unembedding = self.kernels.matrix(*stacked(files, "unembedding", outer["unembedding"]))
+        return load_norm(files, self.kernels, "final_norm", outer["final_norm"]), unembedding
 
 
 def _chunks(segments: Ints, most: int) -> Iterator[tuple[slice, Ints]]:

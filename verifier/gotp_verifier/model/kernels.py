@@ -5,7 +5,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from .arithmetic import Floats, Ints
+from .arithmetic import Arithmetic, Floats, Ints
 
 KernelsName = Literal["fast", "reference", "torch"]
 
@@ -30,7 +30,7 @@ class Attention:
 
     heads: int
     kv_heads: int
-    head_width: int
+    head_dim: int
     scale: np.float32
     cap: np.float32
     window: int
@@ -41,6 +41,7 @@ class Attention:
 
 class Kernels(Protocol):
     name: str
+    arithmetic: Arithmetic
     # How many rows the graph should pass at once: a matter of speed and memory, never of bits.
     chunk_rows: int
 
@@ -51,7 +52,7 @@ class Kernels(Protocol):
     def empty(self, rows: int, width: int) -> Array: ...
 
     def matrix(self, weight: Any, bias: Floats) -> Any:
-        """Prepare finite weights [outputs, inputs], in the checkpoint's own type, for `linear`."""
+        """Prepare finite weights [outputs, inputs], in the model's own type, for `linear`."""
 
     def linear(self, x: Array, matrix: Any) -> Array: ...
 

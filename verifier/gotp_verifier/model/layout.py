@@ -1,4 +1,4 @@
-"""Which tensors of a checkpoint play which part in the graph, and the shape each must have."""
+"""Which tensors of a model play which part in the graph, and the shape each must have."""
 
 import re
 from typing import NamedTuple
@@ -94,7 +94,7 @@ def outer_parts(a: Architecture) -> dict[str, Part]:
 
 
 def layer_parts(a: Architecture, layer: int) -> dict[str, Part]:
-    queries, keys = a.heads * a.head_width, a.kv_heads * a.head_width
+    queries, keys = a.heads * a.head_dim, a.kv_heads * a.head_dim
     shapes: dict[str, list[tuple[int, ...]]] = {
         "attention_norm": [(a.width,)],
         "qkv": [(queries, a.width), (keys, a.width), (keys, a.width)],
@@ -104,7 +104,7 @@ def layer_parts(a: Architecture, layer: int) -> dict[str, Part]:
         "down": [(a.width, a.inner_width)],
     }
     if a.head_norms:
-        shapes |= {"query_norm": [(a.head_width,)], "key_norm": [(a.head_width,)]}
+        shapes |= {"query_norm": [(a.head_dim,)], "key_norm": [(a.head_dim,)]}
     if a.branch_norms:
         shapes |= {"after_attention_norm": [(a.width,)], "after_mlp_norm": [(a.width,)]}
     return _parts(a, shapes, layer)

@@ -7,10 +7,12 @@ from numpy.typing import NDArray
 
 from .arithmetic import (
     ATTENTION_UNIT,
+    EXACT_1,
     INT16_MAX,
     POOL_UNIT,
     SOFTMAX_UNIT,
     SQUARE_LIMIT,
+    Arithmetic,
     Floats,
     Ints,
     exact_product,
@@ -45,6 +47,9 @@ class Matrix(NamedTuple):
 class ReferenceKernels:
     name = "reference"
     chunk_rows = 512
+
+    def __init__(self, arithmetic: Arithmetic = EXACT_1) -> None:
+        self.arithmetic = arithmetic
 
     def upload(self, values: Floats) -> Floats:
         return values
@@ -88,10 +93,10 @@ class ReferenceKernels:
 
     def store(self, slots: int, attention: Attention) -> list[Floats]:
         """Keys, their steps, values and their steps, each as [slot, head, column]."""
-        return [np.empty((slots, attention.kv_heads, width), f32) for width in (attention.head_width, 1) * 2]
+        return [np.empty((slots, attention.kv_heads, width), f32) for width in (attention.head_dim, 1) * 2]
 
     def attend(self, qkv: Floats, attention: Attention, rotary: Floats, segments: Ints, store: list[Floats]) -> Floats:
-        heads = qkv.reshape(len(qkv), -1, attention.head_width)
+        heads = qkv.reshape(len(qkv), -1, attention.head_dim)
         query, key, value = np.split(heads, [attention.heads, attention.heads + attention.kv_heads], axis=1)
         if attention.query_norm and attention.key_norm:
             query, key = self.norm(query, attention.query_norm), self.norm(key, attention.key_norm)
@@ -143,4 +148,4 @@ def _mix(query: Floats, query_step: Floats, past: list[Floats], visible: Any, at
     top_step = (value_step * visible).max(axis=-1, keepdims=True)
     share = np.rint(weight * value_step * (ATTENTION_UNIT * SOFTMAX_UNIT / (total * top_step)))
     mixed = exact_product(share, value.swapaxes(-1, -2)).astype(f32) * (top_step / ATTENTION_UNIT)
-    return fit(mixed).reshape(attention.heads, -1, attention.head_width).swapaxes(0, 1)
+    return fit(mixed).reshape(attention.heads, -1, attention.head_dim).swapaxes(0, 1)

@@ -4,12 +4,10 @@ import hashlib
 
 import numpy as np
 
-from ..errors import Unchecked
+from ..support.errors import Unchecked
 from .arithmetic import ACTIVATIONS, Floats, f32, fit
 from .kernels import Attention, Kernels, Norm
 from .rotary import Rotary
-
-_EXPECTED = "9e21d48a4c4a3fd66106e77e20b4337ba0d9561de4e247be8e42e5fda458f125"
 
 
 def noise(label: str, *shape: int, spread: int = 4) -> Floats:
@@ -38,9 +36,9 @@ def fingerprint(k: Kernels) -> str:
 
 
 def check(kernels: Kernels) -> None:
-    if fingerprint(kernels) != _EXPECTED:
+    if fingerprint(kernels) != kernels.arithmetic.known_answer:
         raise Unchecked(
             "kernel-fault",
             f"the {kernels.name} kernels give wrong bits on this machine, so nothing was signed or judged;"
-            " try --kernels reference",
+            " try the reference kernels",
         )

@@ -1,10 +1,10 @@
-"""A checkpoint's `config.json`, read so that no setting is guessed and none is overlooked."""
+"""A model's `config.json`, read so that no setting is guessed and none is overlooked."""
 
 import re
 from collections.abc import Collection
 from typing import Any
 
-from ..errors import InputError
+from ..support.errors import InputError
 
 # Settings for training, decoding, other heads or other tools: none enters the forward pass.
 _HARMLESS = re.compile(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from ..errors import InputError
+from ..support.errors import InputError
 from .arithmetic import Ints
 
 # For each type: how NumPy holds it, and the bits of its infinity.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import tokenizers
 
-from ..errors import InputError
+from ..support.errors import InputError
 
 
 class Tokenizer:

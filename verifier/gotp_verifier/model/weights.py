@@ -1,15 +1,15 @@
-"""A checkpoint's tensors, prepared for one set of kernels."""
+"""A model's tensors, prepared for one set of kernels."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .. import limits
+from ..support import limits
 from . import layout
 from .arithmetic import Floats, f32, fit, widen
-from .checkpoint import Checkpoint
 from .kernels import Attention, Kernels, Norm
+from .model_files import ModelFiles
 
 
 @dataclass(frozen=True)
@@ -19,42 +19,42 @@ class Layer:
     matrices: dict[str, Any]
 
 
-def stacked(checkpoint: Checkpoint, role: str, part: layout.Part) -> tuple[Any, Floats]:
+def stacked(files: ModelFiles, role: str, part: layout.Part) -> tuple[Any, Floats]:
     """A part's weight, with a row for each output, and its fitted bias (zero if it has none)."""
-    a = checkpoint.architecture
-    pieces = [checkpoint.tensor(name) for name in part.weights]
+    a = files.architecture
+    pieces = [files.tensor(name) for name in part.weights]
     if len({piece.dtype for piece in pieces}) > 1:
         pieces = [widen(piece) for piece in pieces]
     weight = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
     if layout.is_transposed(a, role):
         weight = weight.T
-    biases = [widen(checkpoint.tensor(name)) for name in part.biases]
+    biases = [widen(files.tensor(name)) for name in part.biases]
     bias = np.concatenate(biases) if biases else np.zeros(len(weight), f32)
     if a.family == "gpt_neox" and role == "qkv":
         # Saved head by head; the graph takes all queries, then all keys, then all values.
-        order = np.arange(len(weight)).reshape(a.heads, 3, a.head_width).swapaxes(0, 1).ravel()
+        order = np.arange(len(weight)).reshape(a.heads, 3, a.head_dim).swapaxes(0, 1).ravel()
         return weight[order], bias[order]
     return weight, bias
 
 
-def load_norm(checkpoint: Checkpoint, kernels: Kernels, role: str, part: layout.Part) -> Norm:
-    a = checkpoint.architecture
-    weight, bias = stacked(checkpoint, role, part)
+def load_norm(files: ModelFiles, kernels: Kernels, role: str, part: layout.Part) -> Norm:
+    a = files.architecture
+    weight, bias = stacked(files, role, part)
     gain = fit(widen(weight) + f32(a.gain_offset))
     return Norm(kernels.upload(gain), kernels.upload(bias), f32(a.epsilon), a.centred)
 
 
-def load_layer(checkpoint: Checkpoint, kernels: Kernels, index: int) -> Layer:
-    a, norms, matrices = checkpoint.architecture, {}, {}
-    for role, part in checkpoint.layers[index].items():
+def load_layer(files: ModelFiles, kernels: Kernels, index: int) -> Layer:
+    a, norms, matrices = files.architecture, {}, {}
+    for role, part in files.layers[index].items():
         if role.endswith("norm"):
-            norms[role] = load_norm(checkpoint, kernels, role, part)
+            norms[role] = load_norm(files, kernels, role, part)
         else:
-            matrices[role] = kernels.matrix(*stacked(checkpoint, role, part))
+            matrices[role] = kernels.matrix(*stacked(files, role, part))
     attention = Attention(
         heads=a.heads,
         kv_heads=a.kv_heads,
-        head_width=a.head_width,
+        head_dim=a.head_dim,
         scale=f32(a.score_scale),
         cap=f32(a.score_cap),
         window=a.windows[index] or limits.MAX_TOKENS,

@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from msgspec import Meta
 
-from .. import limits
-from ..errors import InputError, Rejected
-from ..files import StrPath, read_head
 from ..model.arithmetic import LARGEST, Floats, f32, fit
+from ..support import limits
+from ..support.errors import InputError, Rejected
+from ..support.files import StrPath, read_head
 from ..wire import cbor
 from ..wire.cbor import Count, Digest, Name, Record
 from ..wire.statements import Side as Side
@@ -99,6 +99,21 @@ class PackHeader(Record, frozen=True):
 
 
 class Pack:
+    """A set of probes for one model, with their grades and evidence.
+
+    Args:
+        data: The bytes of a `.gotpack` file.
+
+    Attributes:
+        data: Those bytes.
+        digest: Their SHA-256, which attestations name the pack by.
+        terms: The probes' names, in order.
+        header: Its name, its model, and each probe's layer and grades.
+
+    Raises:
+        Rejected: The bytes are not a pack.
+    """
+
     def __init__(self, data: bytes) -> None:
         if len(data) > limits.MAX_PACK_BYTES:
             raise Rejected("too-large", f"the pack is larger than the limit of {limits.MAX_PACK_BYTES:,} bytes")
@@ -120,30 +135,53 @@ class Pack:
         self.digest = hashlib.sha256(data).digest()
         self.terms = [term.name for term in self.header.terms]
 
+    def __reduce__(self) -> tuple[type[Self], tuple[bytes]]:
+        return type(self), (self.data,)
+
+    def __repr__(self) -> str:
+        return f"<Pack {self.header.name} {self.digest.hex()[:12]}, for {self.header.model_name}>"
+
     @classmethod
     def build(cls, header: PackHeader, arrays: Mapping[str, Any]) -> Self:
+        """Internal. A pack from its header and its arrays."""
         encoded = cbor.encode(header)
         body = [np.asarray(arrays[name], kind).tobytes() for name, (kind, _) in header.arrays().items()]
         return cls(b"".join([MAGIC, len(encoded).to_bytes(4, "little"), encoded, *body]))
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
+        """Read a pack from a file.
+
+        Args:
+            path: A `.gotpack` file.
+
+        Returns:
+            The pack.
+
+        Raises:
+            InputError: The file cannot be read, or is not a pack.
+        """
         try:
             return cls(read_head(path, limits.MAX_PACK_BYTES))
         except Rejected as error:
             raise InputError(f"{path}: {error}") from None
 
     def side(self, last_role: str) -> Side:
-        """Which view reads a conversation. A pack with one view reads everything with it."""
+        """Internal. Which view reads a conversation. A pack with one view reads everything with it."""
         wanted: Side = "reply" if last_role == "assistant" else "prompt"
         return wanted if wanted in self.header.views else next(iter(self.header.views))
 
     def index(self, term: str) -> int:
+        """Internal. A term's place among the terms."""
         if term not in self.terms:
             raise InputError(f"the pack has no probe called {term}; it has {', '.join(self.terms)}")
         return self.terms.index(term)
 
     def readout(self, name: str) -> tuple[Floats, Floats]:
-        """The weights and bias of a linear layer."""
+        """Internal. The weights and bias of a linear layer."""
         rows, gain, bias = (self.arrays[f"{name}.{part}"] for part in ("rows", "gain", "bias"))
         return fit(rows.astype(f32) * fit(gain)[..., None]), fit(bias)
+
+
+def as_pack(pack: Pack | StrPath) -> Pack:
+    return pack if isinstance(pack, Pack) else Pack.load(pack)

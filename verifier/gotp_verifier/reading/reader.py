@@ -1,7 +1,7 @@
 """Readings, position and coverage from pooled activations (spec/packs.md)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError
 from ..model import selftest
-from ..model.arithmetic import INT16_MAX, PROFILE, Floats, exact_product, f32
+from ..model.arithmetic import INT16_MAX, Floats, exact_product, f32
 from ..model.graph import Model
+from ..support.errors import InputError
 from ..wire.attestation import UNIT, Coverage, Measurement, Turn
-from .chat import Chat, lay_out
+from .chat import Chat, Layout
 from .pack import Pack, Pooling, Side, View
-from .pooling import Job, pool
+from .pooling import BATCH_TOKENS, Job, batches, pool
 
 Fixed = NDArray[np.int16]
+_CUE_ALLOWANCE = 8
 
 
 @dataclass(frozen=True)
@@ -45,32 +46,36 @@ class Reader:
 
     def __init__(self, model: Model, pack: Pack) -> None:
         header, a = pack.header, model.architecture
-        if header.arithmetic != PROFILE:
-            raise InputError(f"the pack needs the arithmetic {header.arithmetic!r}, but this is {PROFILE}")
+        if header.arithmetic != model.arithmetic.name:
+            raise InputError(f"the pack needs the arithmetic {header.arithmetic!r}, not {model.arithmetic.name}")
         if (header.model, header.width, header.depth) != (model.digest, a.width, a.layers + 1):
             raise InputError(
                 f"the pack was made for {header.model_name} ({header.model.hex()[:12]}), not for"
-                f" {model.checkpoint.name} ({model.digest.hex()[:12]}); give the matching --model or --pack"
+                f" {model.files.name} ({model.digest.hex()[:12]}); give a model and a pack that match"
             )
         selftest.check(model.kernels)
         self.model, self.pack = model, pack
-        # Any control token ends a reply, so that generated text cannot forge a turn either.
-        self.stop_tokens = model.checkpoint.tokenizer.control | set(header.chat.stop)
+        self.layout = Layout(header.chat, model.files.tokenizer, a.context)
         self._probes: dict[Side, list[Any]] = {}
 
     def view(self, last_role: str) -> View:
         return self.pack.header.views[self.pack.side(last_role)]
 
-    def lay_out(self, turns: Sequence[Turn], reserve: int = 0) -> Chat:
-        room = self.model.architecture.context - len(self.view(turns[-1].role).cue) - reserve
-        return lay_out(self.pack.header.chat, self.model.checkpoint.tokenizer, turns, room)
+    def lay_out(self, turns: Sequence[Turn]) -> Chat:
+        return self.layout.lay_out(turns, reserve=len(self.view(turns[-1].role).cue))
+
+    def open_reply(self, turns: Sequence[Turn], max_tokens: int) -> Chat:
+        return self.layout.open_reply(turns, max_tokens, reserve=len(self.view("assistant").cue))
 
     def job(self, chat: Chat) -> Job:
         view = self.view(chat.turns[-1].role)
         return Job(chat.tokens, [chat.span(view.span)[1:]], view.cue)
 
-    def measure(self, chats: Sequence[Chat]) -> list[Measured]:
-        return self.read(chats, [it.vectors[0] for it in pool(self.model, [self.job(chat) for chat in chats])])
+    def measure(self, chats: Iterable[Chat]) -> Iterator[Measured]:
+        """Any number of chats, a batch at a time."""
+        for batch in batches(chats, lambda chat: len(chat.tokens) + _CUE_ALLOWANCE, BATCH_TOKENS):
+            pooled = pool(self.model, [self.job(chat) for chat in batch])
+            yield from self.read(batch, [result.vectors[0] for result in pooled])
 
     def read(self, chats: Sequence[Chat], pooled: Sequence[Floats]) -> list[Measured]:
         """`pooled` holds [layer, mean | last, width] for each chat."""
@@ -80,13 +85,13 @@ class Reader:
         for side, view in header.views.items():
             if len(rows := np.flatnonzero(sides == side)):
                 seen = features(vectors[rows].swapaxes(0, 1), view.pooling)
-                readings[rows] = np.stack([self._apply(*it) for it in zip(seen, self.probes(side))], axis=1)
+                readings[rows] = np.stack([self._apply(*layer) for layer in zip(seen, self.probes(side))], axis=1)
 
         spans = [chat.span(self.view(chat.turns[-1].role).span) for chat in chats]
         places = self.place(vectors[:, header.manifold.layer, 0], [end - start for _, start, end in spans])
         measurements = [
             Measurement(
-                arithmetic=PROFILE,
+                arithmetic=self.model.arithmetic.name,
                 model=header.model,
                 pack=self.pack.digest,
                 role=chat.turns[-1].role,
@@ -99,7 +104,7 @@ class Reader:
             )
             for chat, span, fixed, position, distance in zip(chats, spans, to_fixed(readings), *places)
         ]
-        return [Measured(*it) for it in zip(chats, measurements, (v.astype("<f4").tobytes() for v in vectors))]
+        return [Measured(*parts) for parts in zip(chats, measurements, (v.astype("<f4").tobytes() for v in vectors))]
 
     def read_tokens(self, rows: dict[int, Floats]) -> Fixed:
         """[token, term]: each reply probe at its own layer, on one token's activations at a time."""

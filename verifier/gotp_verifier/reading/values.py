@@ -6,14 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import Rejected
+from ..support.errors import Rejected
 from ..wire.attestation import UNIT, Measurement
 from .pack import Grade, Pack, Side
 
 
 @dataclass(frozen=True)
 class Reading:
-    """Values are in standard deviations of the pack's calibration data."""
+    """What the probes read on one text. Values are in standard deviations of the pack's calibration data.
+
+    Attributes:
+        pack: The probes.
+        measurement: The numbers as they are signed.
+    """
 
     pack: Pack
     measurement: Measurement
@@ -24,6 +29,7 @@ class Reading:
 
     @property
     def side(self) -> Side:
+        """Which of the pack's two sets of probes read the text: "prompt" or "reply"."""
         return self.pack.side(self.measurement.role)
 
     @property
@@ -44,21 +50,30 @@ class Reading:
 
     @property
     def values(self) -> dict[str, float]:
+        """Each term at the layer that the pack chose for it."""
         return {term: value / UNIT for term, value in zip(self.pack.terms, self.fixed)}
 
     @property
     def layers(self) -> dict[str, int]:
+        """The layer that the pack chose for each term."""
         return dict(zip(self.pack.terms, self.pack.header.views[self.side].layers))
 
     @property
     def grades(self) -> dict[str, Grade]:
+        """How far each probe's evidence goes: "strong", "fair", "failed" or "untested"."""
         return {term.name: term.grades[self.voice] for term in self.pack.header.terms}
 
     @property
     def coverage(self) -> str:
+        """How near the text is to the pack's calibration data: "dense", "sparse" or "outside"."""
         return self.measurement.coverage
 
     def to_json(self) -> dict[str, Any]:
+        """Give the reading as plain values.
+
+        Returns:
+            An object that fits spec/schemas/reading.schema.json.
+        """
         m = self.measurement
         return {
             "values": self.values,

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
-from .. import limits
-from ..errors import InputError, Rejected, Unchecked
+from ..support import limits
+from ..support.errors import InputError, Rejected, Unchecked
 from ..wire import cose
 from ..wire.cose import Context, Payload
 from ..wire.keys import PublicKey
@@ -46,7 +46,7 @@ class Keyring:
     ) -> None:
         trusted = [key if isinstance(key, Trusted) else Trusted(key) for key in keys]
         if not trusted:
-            raise InputError("no key is trusted; give the signer's public key with --trust")
+            raise InputError("no key is trusted; give the signer's public key")
         self._keys = {entry.key.id: entry for entry in trusted}
         self._revoked: set[bytes] = set()
         lists = [self.open(data, Revocations) for data in revocations]
@@ -54,7 +54,7 @@ class Keyring:
         self.expires = min((signed.payload.expires for signed in lists), default=_END_OF_TIME)
         # A pin grants trust, so one counts only from a key that is itself still good.
         self.pins: list[TreeHead] = [
-            pin for it in lists if it.signer.id not in self._revoked for pin in it.payload.pins
+            pin for signed in lists if signed.signer.id not in self._revoked for pin in signed.payload.pins
         ]
         if lists and now is None:
             raise InputError("revocation lists expire, so they need the time `now`")

@@ -7,13 +7,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from .. import limits
-from ..errors import Rejected
 from ..reading.pack import Grade, Pack
 from ..reading.values import Reading
+from ..support import limits
+from ..support.errors import Rejected
+from ..support.files import StrPath
 from ..wire.attestation import UNIT, Attestation, Coverage
 from ..wire.exchange import Breach
-from ..wire.keys import PublicKey
+from ..wire.keys import PublicKey, as_public_key
 from ..wire.statements import Summary
 from .keyring import Keyring, Signed
 
@@ -50,7 +51,7 @@ class Rules(Struct, frozen=True):
         measurement, age = signed.payload.measurement, now - signed.context.time
         for rule, pins, digest in (("models", self.models, measurement.model), ("packs", self.packs, measurement.pack)):
             if pins and digest.hex() not in pins:
-                yield Breach(rule, f"{digest.hex()[:12]} is not among the pinned {', '.join(it[:12] for it in pins)}")
+                yield Breach(rule, f"{digest.hex()[:12]} is not among the pinned {', '.join(pin[:12] for pin in pins)}")
         if self.max_age_seconds and not -limits.MAX_CLOCK_SKEW_SECONDS <= age <= self.max_age_seconds:
             yield Breach("max_age_seconds", f"it claims to be {age:,} s old; the most is {self.max_age_seconds:,}")
         if self.require_generated and signed.payload.reply is None:
@@ -78,9 +79,13 @@ class Rules(Struct, frozen=True):
         if self.drift is None:
             return
         tallies = [
-            it for it in (summary.tallies if summary else ()) if (it.pack, it.side) == (pack.digest, self.drift.side)
+            tally
+            for tally in (summary.tallies if summary else ())
+            if (tally.pack, tally.side) == (pack.digest, self.drift.side)
         ]
-        means = {name: term.sum / it.count / UNIT for it in tallies for name, term in zip(pack.terms, it.terms)}
+        means = {
+            name: term.sum / tally.count / UNIT for tally in tallies for name, term in zip(pack.terms, tally.terms)
+        }
         for term, expected in self.drift.means.items():
             if term not in means:
                 yield Breach(f"drift.{term}", f"no summary of this probe's {self.drift.side} readings was shown")
@@ -100,7 +105,15 @@ class Asking(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Policy:
-    """`rules` and `supervisors` go by the id of the key that was configured."""
+    """Whom to trust, and what to require of each. `load_policy` reads one from a file.
+
+    Attributes:
+        keyring: The trusted keys, with their rotations and revocations.
+        rules: The rules for each key, by its id.
+        supervisors: The ids of the keys that may challenge without being challenged.
+        asking: How this party challenges others.
+        packs: Packs to accept beside the shipped ones.
+    """
 
     keyring: Keyring
     rules: dict[bytes, Rules]
@@ -109,12 +122,23 @@ class Policy:
     packs: tuple[Pack, ...] = ()
 
     @classmethod
-    def trusting(cls, *keys: PublicKey) -> "Policy":
-        """Accepts whatever these keys sign, so long as it replays."""
-        return cls(Keyring(keys), {key.id: Rules() for key in keys})
+    def trusting(cls, *keys: PublicKey | StrPath) -> "Policy":
+        """Accept whatever these keys sign, so long as it replays.
+
+        Args:
+            keys: Public keys, or their `.pub` files.
+
+        Returns:
+            A policy with no further rule.
+
+        Raises:
+            InputError: There is no key, or a file is not a public key.
+        """
+        loaded = [as_public_key(key) for key in keys]
+        return cls(Keyring(loaded), {key.id: Rules() for key in loaded})
 
     def enforce(self, signed: Signed[Attestation], reading: Reading, replayed: bool, now: int) -> None:
-        """For an attestation on its own, which shows no log."""
+        """Internal. For an attestation on its own, which shows no log."""
         rules = self.rules[signed.identity]
         breaches = [*rules.on_attestation(signed, reading, now), *rules.on_log(False, None, reading.pack)]
         if rules.replay and not replayed:
@@ -123,6 +147,12 @@ class Policy:
 
 
 class Refused(Rejected):
+    """A true attestation breaks a policy. Its `reason` is "policy".
+
+    Attributes:
+        breaches: Each rule that failed, as `rule` and `detail`.
+    """
+
     def __init__(self, breaches: list[Breach]) -> None:
         super().__init__("policy", "; ".join(f"{breach.rule}: {breach.detail}" for breach in breaches))
         self.breaches = breaches

@@ -1,24 +1,24 @@
-"""Recomputing what an attestation claims, and naming the first thing that differs."""
+"""Recomputing what an attestation claims, and naming the first thing that differs: steps 19 to 27."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, Rejected, VerificationError, attempt
 from ..model.arithmetic import Floats
 from ..model.reference import pieces
 from ..model.sampling import choose
 from ..reading.chat import Chat
-from ..reading.library import Library
 from ..reading.pooling import Job, pool
 from ..reading.reader import Measured, Reader
-from ..wire.attestation import UNIT, Attestation, Disclosure, Reply, Turn
+from ..support.errors import InputError, Rejected, VerificationError, attempt
+from ..wire.attestation import UNIT, Attestation, Disclosure, Reply
+from .claims import Claim
 
 _LOGITS_AT_ONCE = 2**23
 
 
-class Claim(NamedTuple):
+class _Prepared(NamedTuple):
     attestation: Attestation
     disclosure: Disclosure
     reader: Reader
@@ -32,44 +32,43 @@ def _check_tokens(reader: Reader, reply: Reply | None, disclosure: Disclosure) -
         if reply is None:
             chat = reader.lay_out(turns)
         else:
-            chat = reader.lay_out([*turns[:-1], Turn("assistant", "")], reserve=reply.decoding.max_tokens)
-            chat = chat.with_reply(reader.model.checkpoint.tokenizer, tokens[len(chat.tokens) :])
+            chat = reader.open_reply(turns[:-1], reply.decoding.max_tokens)
+            chat = chat.with_reply(reader.model.files.tokenizer, tokens[len(chat.tokens) :])
     except InputError as error:
         raise Rejected("tokens-mismatch", f"the disclosed text could not have been attested: {error}") from None
     if (chat.turns, chat.tokens) != (turns, tokens) or max(tokens) >= reader.model.architecture.vocabulary:
         raise Rejected("tokens-mismatch", "the disclosed tokens are not those of the disclosed text")
     if reply is not None:
-        written, most = len(tokens) - chat.texts[-1][0], reply.decoding.max_tokens
+        written, most = len(chat.last_tokens), reply.decoding.max_tokens
         if written > most or (written == most) != (reply.stop == "limit"):
             raise Rejected("reply-mismatch", f"{written} tokens of at most {most} cannot stop for '{reply.stop}'")
     return chat
 
 
-def replay_all(library: Library, disclosed: Sequence[tuple[Attestation, Disclosure]]) -> list[VerificationError | None]:
-    """One pass for each pack. An attestation that holds gets None."""
+def replay(reader: Reader, claims: Sequence[Claim]) -> list[VerificationError | None]:
+    """One pass over claims that share a pack. A claim that holds gets None."""
 
-    def claim_of(pair: tuple[Attestation, Disclosure]) -> Claim:
-        reader = library.reader(library.pack(pair[0].measurement.pack))
-        return Claim(*pair, reader, _check_tokens(reader, pair[0].reply, pair[1]))
+    def prepare(claim: Claim) -> _Prepared:
+        attestation, disclosure = claim
+        return _Prepared(attestation, disclosure, reader, _check_tokens(reader, attestation.reply, disclosure))
 
-    claims = list(attempt(claim_of, disclosed))
-    faults = [None if isinstance(claim, Claim) else claim for claim in claims]
-    runnable = [(at, claim) for at, claim in enumerate(claims) if isinstance(claim, Claim)]
-    for reader in {claim.reader for _, claim in runnable}:
-        indices, group = zip(*(it for it in runnable if it[1].reader is reader))
-        pooled = pool(reader.model, [_job(claim) for claim in group])
-        measured = reader.read([claim.chat for claim in group], [it.vectors[0] for it in pooled])
-        for index, claim, found, (_, kept) in zip(indices, group, measured, pooled):
-            try:
-                _check_measurement(claim, found)
-                if reply := claim.attestation.reply:
-                    _check_reply(claim, reply, kept)
-            except Rejected as fault:
-                faults[index] = fault
+    prepared = list(attempt(prepare, claims))
+    faults = [None if isinstance(claim, _Prepared) else claim for claim in prepared]
+    if not (runnable := {index: claim for index, claim in enumerate(prepared) if isinstance(claim, _Prepared)}):
+        return faults
+    pooled = pool(reader.model, [_job(claim) for claim in runnable.values()])
+    measured = reader.read([claim.chat for claim in runnable.values()], [result.vectors[0] for result in pooled])
+    for (index, claim), found, (_, kept) in zip(runnable.items(), measured, pooled):
+        try:
+            _check_measurement(claim, found)
+            if reply := claim.attestation.reply:
+                _check_reply(claim, reply, kept)
+        except Rejected as fault:
+            faults[index] = fault
     return faults
 
 
-def _job(claim: Claim) -> Job:
+def _job(claim: _Prepared) -> Job:
     reader, reply, job = claim.reader, claim.attestation.reply, claim.reader.job(claim.chat)
     if reply is None:
         return job
@@ -87,7 +86,7 @@ def _difference(signed: bytes, replayed: bytes, terms: list[str], row_name: str)
     return f"at {row_name} {row}, {terms[term]} was signed as {said[at] / UNIT} but replays as {found[at] / UNIT}"
 
 
-def _check_measurement(claim: Claim, measured: Measured) -> None:
+def _check_measurement(claim: _Prepared, measured: Measured) -> None:
     attestation = claim.attestation
     said, found = attestation.measurement, measured.measurement
     if (said.role, said.span) != (found.role, found.span):
@@ -105,16 +104,16 @@ def _check_measurement(claim: Claim, measured: Measured) -> None:
         raise Rejected("trace-mismatch", "the readings agree, but the activations behind them differ")
 
 
-def _check_reply(claim: Claim, reply: Reply, kept: dict[int, Floats]) -> None:
+def _check_reply(claim: _Prepared, reply: Reply, kept: dict[int, Floats]) -> None:
     reader, model = claim.reader, claim.reader.model
-    written = claim.chat.tokens[claim.chat.texts[-1][0] :]
+    written = claim.chat.last_tokens
     # None stands for any token that ends the reply.
     expected = [*written, None] if reply.stop == "end" else [*written]
     final = kept[model.architecture.layers]
     for piece in pieces(len(expected), model.architecture.vocabulary, _LOGITS_AT_ONCE):
         for index, logits in enumerate(model.logits(final[piece]), piece.start):
             token = choose(logits, reply.decoding, index)
-            if (None if token in reader.stop_tokens else token) != expected[index]:
+            if (None if token in reader.layout.stop_tokens else token) != expected[index]:
                 said = "its end" if expected[index] is None else f"token {expected[index]}"
                 raise Rejected("reply-mismatch", f"at place {index} the reply has {said}, but the model picks {token}")
     if reply.token_readings is not None:

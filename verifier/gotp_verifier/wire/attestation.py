@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from .. import limits
+from ..support import limits
 from . import cbor
 from .cbor import Count, Digest, Integer, Name, Record
 from .cose import Payload

@@ -8,8 +8,8 @@ import cbor2
 import msgspec
 from msgspec import Meta
 
-from .. import limits
-from ..errors import Rejected
+from ..support import limits
+from ..support.errors import Rejected
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 import msgspec
 from msgspec import Meta
 
-from ..errors import Rejected
+from ..support.errors import Rejected
 from . import cbor
 from .cbor import Digest, Record
 from .keys import PublicKey

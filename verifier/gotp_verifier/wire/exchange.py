@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from .. import limits
+from ..support import limits
 from .attestation import Decoding
 from .cbor import Count, Digest, Name, Record
 from .cose import Payload

@@ -9,9 +9,9 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from .. import limits
-from ..errors import InputError
-from ..files import StrPath, read_bounded
+from ..support import limits
+from ..support.errors import InputError
+from ..support.files import StrPath, read_bounded
 
 _P = 2**255 - 19
 _D = -121665 * pow(121666, -1, _P) % _P
@@ -29,6 +29,15 @@ def _is_sound(raw: bytes) -> bool:
 
 @dataclass(frozen=True)
 class PublicKey:
+    """An Ed25519 public key.
+
+    Args:
+        raw: Its 32 bytes.
+
+    Raises:
+        InputError: They are not a sound key.
+    """
+
     raw: bytes
 
     def __post_init__(self) -> None:
@@ -37,16 +46,38 @@ class PublicKey:
 
     @classmethod
     def from_pem(cls, pem: bytes) -> Self:
+        """Read a key from PEM, as a `.pub` file holds it and as key services give it.
+
+        Args:
+            pem: A SubjectPublicKeyInfo.
+
+        Returns:
+            The key.
+
+        Raises:
+            InputError: It is not a sound Ed25519 public key.
+        """
         try:
             key = serialization.load_pem_public_key(pem)
         except (ValueError, UnsupportedAlgorithm):
             key = None
         if not isinstance(key, Ed25519PublicKey):
-            raise InputError("this is not an Ed25519 public key; give the .pub file that `gotp keygen` wrote")
+            raise InputError("this is not an Ed25519 public key; give the signer's .pub file")
         return cls(key.public_bytes_raw())
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
+        """Read a key from a file.
+
+        Args:
+            path: A `.pub` file.
+
+        Returns:
+            The key.
+
+        Raises:
+            InputError: The file cannot be read, or is not a sound Ed25519 public key.
+        """
         pem = read_bounded(path, limits.MAX_KEY_BYTES)
         try:
             return cls.from_pem(pem)
@@ -55,6 +86,7 @@ class PublicKey:
 
     @cached_property
     def id(self) -> bytes:
+        """The 32 bytes that signed objects name this key by: its RFC 9679 thumbprint."""
         return hashlib.sha256(_THUMBPRINT_PREFIX + self.raw).digest()
 
     @cached_property
@@ -62,11 +94,21 @@ class PublicKey:
         return Ed25519PublicKey.from_public_bytes(self.raw)
 
     def pem(self) -> bytes:
+        """Encode the key.
+
+        Returns:
+            What a `.pub` file holds.
+        """
         return self._key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
 
     def signed(self, message: bytes, signature: bytes) -> bool:
+        """Internal. Whether this key made the signature."""
         try:
             self._key.verify(signature, message)
         except InvalidSignature:
             return False
         return True
+
+
+def as_public_key(key: PublicKey | StrPath) -> PublicKey:
+    return key if isinstance(key, PublicKey) else PublicKey.load(key)

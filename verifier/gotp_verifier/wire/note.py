@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .. import limits
-from ..errors import Rejected
+from ..support import limits
+from ..support.errors import Rejected
 from .keys import PublicKey
 from .statements import TreeHead
 
@@ -26,10 +26,11 @@ class Note(NamedTuple):
     head: TreeHead
     body: bytes
     signatures: list[bytes]
+    text: str
 
     def signed_by(self, key: PublicKey) -> bool:
         hint = _hint(self.head.origin, key)
-        return any(it[:4] == hint and key.signed(self.body, it[4:]) for it in self.signatures)
+        return any(signature[:4] == hint and key.signed(self.body, signature[4:]) for signature in self.signatures)
 
 
 def _hint(origin: str, key: PublicKey) -> bytes:
@@ -63,4 +64,4 @@ def read_note(data: bytes) -> Note:
         raise Rejected("malformed", "this is not a checkpoint; it must be kept byte for byte, line ends included")
     lines = [line.split(" ") for line in found["signatures"].split("\n")[:-1]]
     signatures = [_base64(signature) for _, name, signature in lines if name == found["origin"]]
-    return Note(TreeHead(found["origin"], int(found["size"]), root), found["body"].encode(), signatures)
+    return Note(TreeHead(found["origin"], int(found["size"]), root), found["body"].encode(), signatures, found[0])

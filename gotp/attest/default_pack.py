@@ -1,0 +1,30 @@
+"""Which pack is meant when none is named."""
+
+from gotp_verifier import InputError, Pack
+from gotp_verifier.model.graph import Model
+from gotp_verifier.model.model_files import ModelFiles
+from gotp_verifier.reading.pack import as_pack
+from gotp_verifier.sources.models import open_model
+from gotp_verifier.sources.packs import shipped_packs
+from gotp_verifier.support.files import StrPath
+
+from ..engine.loading import DEFAULT_MODEL
+
+
+def default_pack(files: ModelFiles) -> Pack:
+    for pack in shipped_packs():
+        if pack.header.model == files.digest:
+            return pack
+    raise InputError(
+        f"no pack is shipped for {files.name}; give one, or build the reference pack for it with `gotp pack build`"
+    )
+
+
+def find_pack(pack: Pack | StrPath | None, model: Model | StrPath | None) -> Pack:
+    """The pack that is given, or else the model's. A shipped one is found without fetching its model."""
+    if pack is not None:
+        return as_pack(pack)
+    if isinstance(model, Model):
+        return default_pack(model.files)
+    named = (shipped for shipped in shipped_packs() if shipped.header.hub_id == (model or DEFAULT_MODEL))
+    return next(named, None) or default_pack(open_model(model or DEFAULT_MODEL))

@@ -1,0 +1,83 @@
+"""Signing a measurement, and storing the result."""
+
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from gotp_verifier import Pack
+from gotp_verifier.reading.reader import Measured
+from gotp_verifier.reading.values import Reading
+from gotp_verifier.support.files import StrPath
+from gotp_verifier.wire import cbor
+from gotp_verifier.wire.attestation import Attestation, Disclosure, LogPlace, MessagePlace, Reply
+from gotp_verifier.wire.cose import Context
+
+from ..support.files import refuse_existing, write_new
+from .keys import SigningKey
+from .tokens import TokenReadings
+
+
+def file_pair(path: StrPath) -> tuple[Path, Path]:
+    """Where an attestation and its disclosure go."""
+    attestation = Path(path)
+    if attestation.suffix != ".gotp":
+        attestation = Path(f"{attestation}.gotp")
+    return attestation, attestation.with_suffix(".disclosure")
+
+
+@dataclass(frozen=True)
+class Attested:
+    """A signed reading. Both byte strings are as private as the text.
+
+    Attributes:
+        attestation: The signed readings.
+        disclosure: The conversation, which a verifier needs to replay them.
+        reading: What the probes read.
+        text: The last message: after generating, the reply.
+        tokens: With `per_token`, the text of each token as `pieces`, and each probe's `values` on them.
+    """
+
+    attestation: bytes
+    disclosure: bytes
+    reading: Reading
+    text: str
+    tokens: TokenReadings | None = None
+
+    def save(self, path: StrPath) -> tuple[Path, Path]:
+        """Write X.gotp and X.disclosure, for their owner alone.
+
+        Args:
+            path: X or X.gotp.
+
+        Returns:
+            The two files.
+
+        Raises:
+            InputError: One of them exists, or cannot be written.
+        """
+        paths = file_pair(path)
+        refuse_existing(*paths)
+        # In this order, an attestation on disk can always be opened.
+        write_new(paths[1], self.disclosure)
+        write_new(paths[0], self.attestation)
+        return paths
+
+
+def sign(
+    key: SigningKey,
+    pack: Pack,
+    measured: Measured,
+    reply: Reply | None = None,
+    context: Context | None = None,
+    log: LogPlace | None = None,
+    message: MessagePlace | None = None,
+    salt: bytes | None = None,
+) -> Attested:
+    chat = measured.chat
+    disclosure = Disclosure(1, salt or secrets.token_bytes(32), chat.turns, chat.tokens)
+    trace = disclosure.trace(measured.activations)
+    payload = Attestation(
+        measured.measurement, pack.header.model_name, disclosure.commitment(), trace, reply, log, message
+    )
+    reading = Reading(pack, measured.measurement)
+    return Attested(key.seal(payload, context), cbor.encode(disclosure), reading, chat.turns[-1].text)

@@ -1,1 +1,0 @@
-"""The reference packs, and checking any pack against its model."""

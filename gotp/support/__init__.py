@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of the protocol: files, the database, optional extras and statistics."""

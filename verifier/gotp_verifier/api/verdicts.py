@@ -1,0 +1,84 @@
+"""Verdicts as JSON objects (spec/schemas/verdict.schema.json), each with a sentence for people."""
+
+from dataclasses import asdict
+from typing import Any
+
+from ..audit.findings import Findings
+from ..audit.transcript import Judged
+from ..support.errors import VerificationError
+from ..trust.claims import Reproduced
+from ..trust.keyring import Signed
+from ..wire import cbor
+
+Json = dict[str, Any]
+
+
+def failure(error: VerificationError) -> Json:
+    return {"verdict": error.verdict, "reason": error.reason, "message": str(error)}
+
+
+def _accepted(verdict: str, signed: Signed[Any], message: str) -> Json:
+    signer, time = signed.signer.id.hex(), signed.context.time
+    return {"verdict": verdict, "reason": None, "message": message, "signer": signer, "claimed_time": time}
+
+
+def of_signature(signed: Signed[Any]) -> Json:
+    message = f"the key {signed.signer.id.hex()[:12]} signed this; nothing was replayed, so it is only that key's word"
+    return _accepted("signature-only", signed, message) | {"kernels": None}
+
+
+def of_statement(signed: Signed[Any]) -> Json:
+    return of_signature(signed) | {"statement": cbor.to_json(signed.payload)}
+
+
+def of_attestation(result: Reproduced) -> Json:
+    signed, generated = result.signed, result.signed.payload.reply is not None
+    did = "wrote this reply and gives these readings" if generated else "gives these readings"
+    message = (
+        f"{signed.payload.model_name} {did}, at every layer, bit for bit ({result.kernels} kernels);"
+        f" signed by {signed.signer.id.hex()[:12]}"
+    )
+    return _accepted("reproduced", signed, message) | {"generated": generated, "reading": result.reading.to_json()}
+
+
+def of_transcript(rounds: list[Judged], kernels: str) -> Json:
+    said = [
+        {
+            "judge": verdict.signer.id.hex(),
+            "judged": verdict.context.audience,
+            "accepted": not verdict.payload.breaches,
+            "readings": [reply.reading.to_json() for reply in replies],
+        }
+        for replies, verdict in rounds
+    ]
+    told = (
+        f"{one['judge']!s:.12} {'accepted' if one['accepted'] else 'refused'} {one['judged']!s:.12}" for one in said
+    )
+    message = f"every reply replays bit for bit ({kernels} kernels); {', '.join(told)}"
+    return _accepted("reproduced", rounds[0].verdict, message) | {"rounds": said}
+
+
+def of_findings(findings: Findings, kernels: str) -> Json:
+    error, head = findings.error(), findings.head
+    message = f"{head.origin} at {head.size:,} entries ({kernels} kernels): {findings.sentence()}"
+    if findings.extends:
+        message += f" It continues your checkpoints at {', '.join(map(str, findings.extends))} entries."
+    if findings.rotations:
+        message += f" Key rotations followed: {findings.rotations}."
+    if findings.alarms:
+        message += " The readings drifted; ask the operator what changed."
+    return {
+        **(failure(error) if error else {"verdict": "reproduced", "reason": None, "message": message}),
+        "signer": findings.operator.hex(),
+        "kernels": kernels,
+        "log": {"origin": head.origin, "size": head.size, "root": head.root.hex(), "extends": findings.extends},
+        "drawn": findings.drawn,
+        "reproduced": findings.reproduced,
+        "bound": findings.bound,
+        "alarms": len(findings.alarms),
+        "moved": [
+            asdict(moved) | {"pack": baseline.pack.hex(), "side": baseline.side}
+            for moved, (baseline, _) in zip(findings.moved, findings.alarms)
+        ],
+        "failures": [{"index": index, **failure(fault)} for index, fault in findings.failures],
+    }

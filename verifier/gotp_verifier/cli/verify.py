@@ -1,0 +1,81 @@
+"""`gotp-verify`, and the body of `gotp verify`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..api.verifier import Verifier
+from ..model.kernels import KernelsName
+from ..support import limits
+from ..support.errors import InputError
+from .checker import Checker, list_files
+from .options import (
+    AuditSeed,
+    Earlier,
+    FixedCheckpoint,
+    PinnedModel,
+    PinnedPacks,
+    PolicyFile,
+    RevocationLists,
+    RotationFiles,
+    SampleSize,
+    TrustedKeys,
+    check_one_trust,
+)
+from .terminal import JsonFlag, application, run
+from .wording import report
+
+
+def verify_command(make_verifier: Callable[..., Verifier], own_kernels: KernelsName) -> Callable[..., None]:
+    """`make_verifier` takes the arguments of `Verifier`, with `kernels` and `cluster`."""
+    core = own_kernels == "reference"
+
+    def verify(
+        paths: Annotated[list[Path], typer.Argument(metavar="X.gotp|FOLDER|BUNDLE|TRANSCRIPT...")],
+        trust: TrustedKeys = None,
+        policy: PolicyFile = None,
+        disclosure: Annotated[Path | None, typer.Option(help="By default X.disclosure, beside X.gotp.")] = None,
+        signature_only: Annotated[bool, typer.Option("--signature-only", help="Do not replay.")] = False,
+        model: PinnedModel = None,
+        packs: PinnedPacks = None,
+        rotations: RotationFiles = None,
+        revocations: RevocationLists = None,
+        earlier: Earlier = None,
+        checkpoint: FixedCheckpoint = None,
+        seed: AuditSeed = None,
+        sample: SampleSize = limits.DEFAULT_SAMPLE,
+        kernels: Annotated[KernelsName, typer.Option(help="All give the same bits.", hidden=core)] = own_kernels,
+        cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler.", hidden=core)] = None,
+        as_json: JsonFlag = False,
+    ) -> None:
+        """Check attestations, bundles and transcripts by running the model again and comparing every bit.
+
+        Exit status: 0 accepted, 1 rejected, 2 wrong usage or unreadable input, 3 could not be checked.
+        """
+        files = list_files(paths)
+        if disclosure and (len(files) > 1 or signature_only):
+            raise InputError("--disclosure goes with one attestation, and not with --signature-only")
+        if signature_only and (model or (packs and not policy)):
+            raise InputError("--signature-only checks no model or pack; leave it out, or pin them in a --policy")
+        check_one_trust(trust, policy)
+        keys = {"policy": policy, "rotations": rotations or (), "revocations": revocations or ()}
+        with make_verifier(trust, model, packs or (), kernels=kernels, cluster=cluster, **keys) as verifier:
+            checker = Checker(verifier, signature_only, disclosure, earlier or (), checkpoint, seed, sample)
+            status = report(checker.check(files), as_json)
+        raise typer.Exit(status)
+
+    return verify
+
+
+def _on_reference_kernels(*arguments: Any, kernels: str, cluster: str | None, **settings: Any) -> Verifier:
+    if cluster or kernels != "reference":
+        raise InputError("gotp-verify runs only its own reference kernels, on this machine; use `gotp verify`")
+    return Verifier(*arguments, **settings)
+
+
+def main() -> None:
+    app = application()
+    app.command()(verify_command(_on_reference_kernels, "reference"))
+    run(app)

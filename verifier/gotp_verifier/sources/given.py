@@ -1,0 +1,79 @@
+"""What callers give, in whichever form they have it: as an object, as bytes, or as a file's path."""
+
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ..support import limits
+from ..support.errors import InputError, Rejected
+from ..support.files import StrPath, read_head
+from ..trust.keyring import Keyring, Trusted
+from ..trust.policy import Policy
+from ..wire.keys import PublicKey, as_public_key
+from ..wire.note import Note, read_note
+from ..wire.statements import Sample
+from .key_files import load_keyring
+from .policy_file import load_policy
+
+# The bytes of a stored object, or the path of its file.
+Stored = bytes | StrPath
+Trust = Policy | Keyring | PublicKey | StrPath | Iterable[PublicKey | StrPath]
+
+
+def several(given: object) -> list[Any]:
+    """One thing may stand for a list of it. A text is one thing, and never a list of letters."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+
+
+def stored_bytes(given: Stored, limit: int) -> bytes:
+    return given if isinstance(given, bytes) else read_head(given, limit)
+
+
+def disclosure_beside(attestation: Stored) -> Path | None:
+    if isinstance(attestation, bytes):
+        return None
+    path = Path(attestation).with_suffix(".disclosure")
+    return path if path.exists() else None
+
+
+def as_checkpoint(given: Stored) -> Note:
+    try:
+        return read_note(stored_bytes(given, limits.MAX_CHECKPOINT_BYTES))
+    except Rejected as error:
+        raise InputError(str(error) if isinstance(given, bytes) else f"{given}: {error}") from None
+
+
+def as_sample(seed: str | None, size: int) -> Sample | None:
+    if seed is not None and not (0 < len(seed) <= limits.MAX_NAME_CHARS and seed.isprintable()):
+        raise InputError(f"a seed is 1 to {limits.MAX_NAME_CHARS} printable characters")
+    if not 0 < size <= limits.MAX_SAMPLE:
+        raise InputError(f"a sample is 1 to {limits.MAX_SAMPLE:,} entries")
+    return Sample(seed, size) if seed else None
+
+
+def as_policy(policy: Policy | StrPath, now: int | None = None) -> Policy:
+    return policy if isinstance(policy, Policy) else load_policy(policy, now)
+
+
+def as_trust(
+    trust: Trust | None,
+    policy: Policy | StrPath | None,
+    rotations: StrPath | Iterable[StrPath],
+    revocations: StrPath | Iterable[StrPath],
+    now: int,
+) -> tuple[Keyring, Policy | None]:
+    """The keys that count, and the rules for them if there are any."""
+    if (trust is None) == (policy is None):
+        raise InputError("give either the keys to trust or a policy")
+    if isinstance(trust, Policy) or (isinstance(trust, str | PathLike) and Path(trust).suffix == ".toml"):
+        trust, policy = None, trust
+    lines, lists = several(rotations), several(revocations)
+    if (lines or lists) and (policy is not None or isinstance(trust, Keyring)):
+        raise InputError("a policy names its own rotations and revocations; give them there")
+    if policy is not None:
+        loaded = as_policy(policy, now)
+        return loaded.keyring, loaded
+    if isinstance(trust, Keyring):
+        return trust, None
+    return load_keyring([Trusted(as_public_key(key)) for key in several(trust or ())], lines, lists, now), None

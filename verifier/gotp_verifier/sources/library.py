@@ -1,0 +1,98 @@
+"""The packs and models that a verifier holds, each found and loaded when it is first needed."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+from ..model.arithmetic import ARITHMETICS, Arithmetic
+from ..model.graph import Model
+from ..model.kernels import Kernels
+from ..model.model_files import ModelFiles
+from ..model.reference import ReferenceKernels
+from ..reading.pack import Pack, as_pack
+from ..reading.reader import Reader
+from ..support.errors import InputError, Rejected, Unavailable, Unchecked
+from ..support.files import StrPath
+from .models import model_of_pack, open_model
+from .packs import shipped_packs
+
+# A larger model is streamed through memory a layer at a time.
+_RESIDENT_WEIGHTS = 10**9
+# A model that could not be had is not sought again for each of a thousand attestations.
+_RETRY_SECONDS = 60
+
+
+class Library:
+    """A model or packs that are given are the only ones accepted. Otherwise the shipped packs are, and
+    the model is fetched by the id in the pack: nothing that a signer wrote is used to find anything."""
+
+    def __init__(
+        self,
+        model: Model | StrPath | None = None,
+        packs: Iterable[Pack | StrPath] = (),
+        kernels: tuple[str, Callable[[Arithmetic], Kernels]] = ("reference", ReferenceKernels),
+    ) -> None:
+        """`kernels` are a name and a maker, for the models that are not loaded yet."""
+        self._pinned_model, self._pinned_packs = model, [as_pack(pack) for pack in packs]
+        self.kernels_name, self._make_kernels = kernels
+        self.arithmetics = ARITHMETICS
+        self._models: dict[tuple[bytes, str], Model] = {}
+        if isinstance(model, Model):
+            self.kernels_name, self.arithmetics = model.kernels.name, {model.arithmetic.name: model.arithmetic}
+            self.offer(model)
+        self._missing: dict[bytes, tuple[str, float]] = {}
+        self._readers: dict[bytes, Reader] = {}
+        self._lock = threading.Lock()
+
+    def offer(self, model: Model) -> None:
+        """Spare a second copy of a model that is loaded already. It pins nothing."""
+        self._models[model.digest, model.arithmetic.name] = model
+
+    def pack(self, digest: bytes) -> Pack:
+        for pack in self._pinned_packs or shipped_packs():
+            if pack.digest == digest:
+                return pack
+        name = digest.hex()[:12]
+        if self._pinned_packs:
+            raise Rejected("pack-mismatch", f"it was read with the pack {name}, which is not the one given")
+        raise Unchecked("pack-unavailable", f"it was read with the pack {name}, which was not given")
+
+    def reader(self, pack: Pack) -> Reader:
+        with self._lock:
+            if pack.digest not in self._readers:
+                self._readers[pack.digest] = Reader(self._model(pack), pack)
+            return self._readers[pack.digest]
+
+    def _model(self, pack: Pack) -> Model:
+        header = pack.header
+        if (header.model, header.arithmetic) not in self._models:
+            files = self._fetched_files(pack) if self._pinned_model is None else self._pinned_files
+            if files.digest != header.model:
+                given = f"{files.name} ({files.digest.hex()[:12]})"
+                raise Rejected("model-mismatch", f"it was made with the model {_model_name(pack)}, not with {given}")
+            kernels = self._make_kernels(self.arithmetics[header.arithmetic])
+            self.offer(Model(files, kernels, resident=files.weights <= _RESIDENT_WEIGHTS))
+        return self._models[header.model, header.arithmetic]
+
+    @cached_property
+    def _pinned_files(self) -> ModelFiles:
+        pinned = self._pinned_model
+        return pinned.files if isinstance(pinned, Model) else open_model(pinned or "")
+
+    def _fetched_files(self, pack: Pack) -> ModelFiles:
+        cause, since = self._missing.get(pack.header.model, ("", -math.inf))
+        if time.monotonic() - since > _RETRY_SECONDS:
+            try:
+                if (files := model_of_pack(pack)).digest == pack.header.model:
+                    return files
+                cause = "the copy from Hugging Face differs"
+            except (Unavailable, InputError) as error:
+                cause = str(error)
+            self._missing[pack.header.model] = cause, time.monotonic()
+        raise Unchecked("model-unavailable", f"the model {_model_name(pack)} is needed, but {cause}")
+
+
+def _model_name(pack: Pack) -> str:
+    return f"{pack.header.model_name} ({pack.header.model.hex()[:12]})"
