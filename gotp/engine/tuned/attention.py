@@ -6,13 +6,13 @@ Keys are stored as panels of slots, and values as panels of columns, so that bot
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import prange
 
 from gotp_verifier.model.arithmetic import ATTENTION_UNIT, SOFTMAX_UNIT, WIDE, f32
 
-from .compiling import step, threaded_kernel
+from .compiling import kernel, step
 from .rows import exp, fit, norm_row, quantise_row, row_ratio, share
 from .simd import LANES, address, doubles, floats, ints, keep, lane_max, lane_sum, load, longs, maximum, store
+from .team import spread
 from .tile import PANEL, ROWS, tile
 
 # Low slices lie within ±256 and values within ±32767, so this many of their products fit int32.
@@ -210,18 +210,14 @@ def _attend(segments: Any, settings: Any, kv: Any, scratch: Any, out: Any, part:
         base = end
 
 
-@threaded_kernel
+@kernel
 def attend(
-    qkv: Any, rotary: Any, segments: Any, out: Any, scale: Any, cap: Any, window: int, epsilon: Any,
+    board: Any, qkv: Any, rotary: Any, segments: Any, out: Any, scale: Any, cap: Any, window: int, epsilon: Any,
     keys: Any, values: Any, steps: Any, norms: Any,
     queries: Any, query_steps: Any, heads: Any, slices: Any, dots: Any, weights: Any, shares: Any, totals: Any,
 ) -> None:  # fmt: skip
-    # Numba cannot hand tuples of arrays to its threads, so each thread puts them together again.
-    parts = len(heads)
-    for part in prange(parts):
-        scratch = Scratch(queries, query_steps, heads, slices, dots, weights, shares, totals)
-        _prepare(qkv, rotary, segments, epsilon, Store(keys, values, steps, norms), scratch, np.int64(part), parts)
-    for part in prange(parts):
-        scratch = Scratch(queries, query_steps, heads, slices, dots, weights, shares, totals)
-        settings = (scale, cap, window, epsilon)
-        _attend(segments, settings, Store(keys, values, steps, norms), scratch, out, np.int64(part), parts)
+    # Numba takes in arrays much faster than tuples of them, so they are put together again here.
+    kv = Store(keys, values, steps, norms)
+    scratch = Scratch(queries, query_steps, heads, slices, dots, weights, shares, totals)
+    spread(board, len(heads), _prepare, (qkv, rotary, segments, epsilon, kv, scratch))
+    spread(board, len(heads), _attend, (segments, (scale, cap, window, epsilon), kv, scratch, out))

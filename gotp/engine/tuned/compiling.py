@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,35 +16,44 @@ _SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(arithmetic.__file_
 _STAMP = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).digest()
 
 
-class _StampedWithEverySource:
-    def get_source_stamp(self) -> bytes:
-        return _STAMP
+def _locator(place: type, writable: bool) -> type:
+    unchecked = {} if writable else {"ensure_cache_path": lambda _: None}
+    return type(place.__name__, (place,), {"get_source_stamp": lambda _: _STAMP, **unchecked})
 
 
-class ChosenFolder(_StampedWithEverySource, caching.UserProvidedCacheLocator):
-    """NUMBA_CACHE_DIR."""
+class _Places(caching.CompileResultCacheImpl):
+    """Where Numba looks. If none of those can be written, what was compiled into an image is still read."""
+
+    _chosen, _beside = caching.UserProvidedCacheLocator, caching.InTreeCacheLocator
+    _locator_classes = (
+        _locator(_chosen, writable=True),
+        _locator(_beside, writable=True),
+        _locator(caching.UserWideCacheLocator, writable=True),
+        _locator(_chosen, writable=False),
+        _locator(_beside, writable=False),
+    )
 
 
-class BesideTheSource(_StampedWithEverySource, caching.InTreeCacheLocator):
-    """`__pycache__`."""
+class _Cache(caching.FunctionCache):
+    """It only saves time, so a disk that is full or read-only stops nothing."""
+
+    _impl_class = _Places
+
+    def load_overload(self, *arguments: Any) -> Any:
+        with suppress(OSError):
+            return super().load_overload(*arguments)
+        return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(*arguments)
 
 
-class UsersFolder(_StampedWithEverySource, caching.UserWideCacheLocator):
-    """The user's cache folder."""
-
-
-def _cached(function: Callable[..., None], **options: Any) -> Any:
-    # The setting is read as a function is decorated, and other users of Numba must not meet ours.
-    before = numba.config.CACHE_LOCATOR_CLASSES
-    locators = (ChosenFolder, BesideTheSource, UsersFolder)
-    numba.config.CACHE_LOCATOR_CLASSES = ",".join(f"{__name__}.{locator.__name__}" for locator in locators)
-    try:
-        return numba.njit(error_model="numpy", cache=True, nogil=True, **options)(function)
-    finally:
-        numba.config.CACHE_LOCATOR_CLASSES = before
+def kernel(function: Callable[..., None]) -> Any:
+    compiled = numba.njit(error_model="numpy", nogil=True)(function)
+    compiled._cache = _Cache(function)
+    return compiled
 
 
 # A step is compiled into the kernels that call it; only the kernels are cached.
 step = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
-kernel = _cached
-threaded_kernel = partial(_cached, parallel=True)

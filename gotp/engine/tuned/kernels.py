@@ -1,10 +1,8 @@
 """The kernel interface over the compiled code: layouts, scratch space and threads."""
 
 import math
-import threading
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from gotp_verifier.model.arithmetic import EXACT_1, Arithmetic, Floats, Ints, f32
@@ -15,10 +13,9 @@ from . import linear as linear_kernels
 from . import rows as row_kernels
 from .attention import Scratch, Store
 from .simd import LANES
+from .team import TEAM
 from .tile import PANEL, ROWS
 
-# Numba's fallback thread pool aborts when two threads enter it, and the scratch space is shared.
-_LOCK = threading.Lock()
 # Under this many elements, waking the other threads costs more than it saves.
 _WORTH_THREADS = 8192
 _CACHE_LINE = 64
@@ -46,7 +43,7 @@ class FastKernels:
 
     def __init__(self, arithmetic: Arithmetic = EXACT_1, threads: int | None = None) -> None:
         self.arithmetic = arithmetic
-        self.threads = threads or numba.config.NUMBA_NUM_THREADS
+        self.threads = threads or TEAM.threads
         self._sums = _aligned((self.threads, ROWS * PANEL), np.int32)
         self._totals = _aligned((self.threads, ROWS * PANEL), np.float64)
         self._scratch: tuple[Any, Scratch] | None = None
@@ -71,32 +68,32 @@ class FastKernels:
         pairs = np.zeros((self.threads, (width + 1) // 2), np.int32)
         panels = _aligned((-(-outputs // PANEL), 2 * pairs.shape[1] * PANEL), np.int16)
         scales = np.stack([bias, bias])
-        with _LOCK:
-            linear_kernels.pack(raw, halves, panels, scales[0], self.empty(self.threads, width), pairs)
+        with TEAM as board:
+            linear_kernels.pack(board, raw, halves, panels, scales[0], self.empty(self.threads, width), pairs)
         return Matrix(panels, scales)
 
     def linear(self, x: Floats, matrix: Matrix) -> Floats:
         (rows, width), (panels, scales) = x.shape, matrix
         out = np.empty((rows, scales.shape[1]), f32)
         whole, steps = np.empty((rows, width + width % 2), np.int16), np.empty(rows, f32)
-        with _LOCK:
-            linear_kernels.linear(x, panels, scales, out, whole, steps, self._sums, self._totals)
+        with TEAM as board:
+            linear_kernels.linear(board, x, panels, scales, out, whole, steps, self._sums, self._totals)
         return out
 
     def norm(self, x: Floats, norm: Norm) -> Floats:
         out = np.empty_like(x)
-        with _LOCK:
-            row_kernels.norm(x, norm.gain, norm.bias, norm.epsilon, norm.centred, out, self._parts(x))
+        with TEAM as board:
+            row_kernels.norm(board, x, norm.gain, norm.bias, norm.epsilon, norm.centred, out, self._parts(x))
         return out
 
     def add(self, x: Floats, y: Floats, out: Floats) -> None:
-        with _LOCK:
-            row_kernels.add(x, y, out, self._parts(x))
+        with TEAM as board:
+            row_kernels.add(board, x, y, out, self._parts(x))
 
     def activate(self, x: Floats, terms: Floats, gated: bool) -> Floats:
         out = np.empty((len(x), x.shape[1] // (1 + gated)), f32)
-        with _LOCK:
-            row_kernels.activate(x, terms, gated, out, self._parts(x))
+        with TEAM as board:
+            row_kernels.activate(board, x, terms, gated, out, self._parts(x))
         return out
 
     def store(self, slots: int, attention: Attention) -> Store:
@@ -114,9 +111,11 @@ class FastKernels:
             norms = np.array([(norm.gain, norm.bias) for norm in (a.query_norm, a.key_norm)])
             store, epsilon = store._replace(norms=norms), a.query_norm.epsilon
         out = np.empty((len(qkv), a.heads * a.head_dim), f32)
-        with _LOCK:
+        with TEAM as board:
             scratch = self._attention_scratch(len(qkv), min(len(rotary), store.keys.shape[2]), a)
-            attention_kernels.attend(qkv, rotary, segments, out, a.scale, a.cap, a.window, epsilon, *store, *scratch)
+            attention_kernels.attend(
+                board, qkv, rotary, segments, out, a.scale, a.cap, a.window, epsilon, *store, *scratch
+            )
         return out
 
     def _attention_scratch(self, rows: int, longest: int, a: Attention) -> Scratch:

@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-from numba import prange
 
 from gotp_verifier.model.arithmetic import BLOCK
 
-from .compiling import step, threaded_kernel
+from .compiling import kernel, step
 from .rows import fit, quantise_row, share
 from .simd import LANES, address, bits_as_floats, doubles, floats, ints, load, retyped, store
+from .team import spread
 from .tile import FETCHED, PANEL, ROWS, tile
 
 
@@ -30,25 +30,29 @@ def _pack_panel(raw: Any, halves: bool, index: int, panels: Any, steps: Any, row
             target[pair * PANEL + column] = pairs[pair]
 
 
-@threaded_kernel
-def pack(raw: Any, halves: bool, panels: Any, steps: Any, rows: Any, pairs: Any) -> None:
+@step
+def _pack_panels(raw: Any, halves: bool, panels: Any, steps: Any, rows: Any, pairs: Any, part: int, parts: int) -> None:
+    for index in share(len(panels), part, parts):
+        _pack_panel(raw, halves, index, panels, steps, rows[part], pairs[part])
+
+
+@kernel
+def pack(board: Any, raw: Any, halves: bool, panels: Any, steps: Any, rows: Any, pairs: Any) -> None:
     """`raw` holds bfloat16 or binary32 weights as int16. Columns past the last output are never read back."""
-    for part in prange(len(rows)):
-        for index in share(len(panels), np.int64(part), len(rows)):
-            _pack_panel(raw, halves, index, panels, steps, rows[part], pairs[part])
+    spread(board, len(rows), _pack_panels, (raw, halves, panels, steps, rows, pairs))
 
 
 @step
-def _quantise_rows(x: Any, whole: Any, steps: Any, rows: Any) -> None:
-    for row in rows:
+def _quantise_rows(x: Any, whole: Any, steps: Any, part: int, parts: int) -> None:
+    for row in share(len(x), part, parts):
         steps[row] = quantise_row(address(x[row]), x.shape[1], address(whole[row]))
 
 
 @step
 def _multiply(
-    whole: Any, steps: Any, panels: Any, scales: Any, out: Any, sums: Any, totals: Any, part: int, parts: int
+    whole: Any, steps: Any, panels: Any, scales: Any, out: Any, all_sums: Any, all_totals: Any, part: int, parts: int
 ) -> None:
-    count, width = whole.shape
+    (count, width), sums, totals = whole.shape, address(all_sums[part]), address(all_totals[part])
     outputs, tiles = out.shape[1], (count + ROWS - 1) // ROWS
     for task in share(len(panels) * tiles, part, parts):
         index, first = task // tiles, task % tiles * ROWS
@@ -73,14 +77,10 @@ def _multiply(
                 store(address(out) + (first + row) * outputs + column, outputs - column, value)
 
 
-@threaded_kernel
-def linear(x: Any, panels: Any, scales: Any, out: Any, whole: Any, steps: Any, sums: Any, totals: Any) -> None:
-    """`scales` holds the weights' steps and the bias. `sums` and `totals` have a row for each thread."""
-    parts = len(sums)
-    if len(x) < 16:
-        _quantise_rows(x, whole, steps, range(len(x)))
-    else:
-        for part in prange(parts):
-            _quantise_rows(x, whole, steps, share(len(x), np.int64(part), parts))
-    for part in prange(parts):
-        _multiply(whole, steps, panels, scales, out, address(sums[part]), address(totals[part]), np.int64(part), parts)
+@kernel
+def linear(
+    board: Any, x: Any, panels: Any, scales: Any, out: Any, whole: Any, steps: Any, sums: Any, totals: Any
+) -> None:
+    """`scales` holds the weights' steps and the bias. `sums` and `totals` have a row for each part."""
+    spread(board, len(sums) if len(x) >= 16 else 1, _quantise_rows, (x, whole, steps))
+    spread(board, len(sums), _multiply, (whole, steps, panels, scales, out, sums, totals))

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numba import prange
 
 from gotp_verifier.model.arithmetic import (
     BLOCK,
@@ -19,7 +18,7 @@ from gotp_verifier.model.arithmetic import (
     f32,
 )
 
-from .compiling import kernel, step, threaded_kernel
+from .compiling import kernel, step
 from .simd import (
     LANES,
     address,
@@ -36,6 +35,7 @@ from .simd import (
     store,
     zero_below,
 )
+from .team import spread
 
 
 @step
@@ -121,51 +121,39 @@ def _activate_row(x: Any, width: int, terms: Any, count: int, gated: bool, out: 
 
 
 @step
-def _norm_rows(x: Any, gain: Any, bias: Any, epsilon: Any, centred: bool, out: Any, rows: Any) -> None:
-    for row in rows:
+def _norm_rows(x: Any, gain: Any, bias: Any, epsilon: Any, centred: bool, out: Any, part: int, parts: int) -> None:
+    for row in share(len(x), part, parts):
         norm_row(address(x[row]), len(gain), address(gain), address(bias), epsilon, centred, address(out[row]))
 
 
-@threaded_kernel
-def norm(x: Any, gain: Any, bias: Any, epsilon: Any, centred: bool, out: Any, parts: int) -> None:
-    if parts == 1:
-        _norm_rows(x, gain, bias, epsilon, centred, out, range(len(x)))
-        return
-    for part in prange(parts):
-        _norm_rows(x, gain, bias, epsilon, centred, out, share(len(x), np.int64(part), parts))
+@kernel
+def norm(board: Any, x: Any, gain: Any, bias: Any, epsilon: Any, centred: bool, out: Any, parts: int) -> None:
+    spread(board, parts, _norm_rows, (x, gain, bias, epsilon, centred, out))
 
 
 @step
-def _add_rows(x: Any, y: Any, out: Any, rows: Any) -> None:
-    for row in rows:
+def _add_rows(x: Any, y: Any, out: Any, part: int, parts: int) -> None:
+    for row in share(len(x), part, parts):
         first, second, target = address(x[row]), address(y[row]), address(out[row])
         for at in range(0, x.shape[1], LANES):
             left = x.shape[1] - at
             store(target + at, left, fit(load(first + at, left) + load(second + at, left)))
 
 
-@threaded_kernel
-def add(x: Any, y: Any, out: Any, parts: int) -> None:
-    if parts == 1:
-        _add_rows(x, y, out, range(len(x)))
-        return
-    for part in prange(parts):
-        _add_rows(x, y, out, share(len(x), np.int64(part), parts))
+@kernel
+def add(board: Any, x: Any, y: Any, out: Any, parts: int) -> None:
+    spread(board, parts, _add_rows, (x, y, out))
 
 
 @step
-def _activate_rows(x: Any, terms: Any, gated: bool, out: Any, rows: Any) -> None:
-    for row in rows:
+def _activate_rows(x: Any, terms: Any, gated: bool, out: Any, part: int, parts: int) -> None:
+    for row in share(len(x), part, parts):
         _activate_row(address(x[row]), out.shape[1], address(terms), len(terms), gated, address(out[row]))
 
 
-@threaded_kernel
-def activate(x: Any, terms: Any, gated: bool, out: Any, parts: int) -> None:
-    if parts == 1:
-        _activate_rows(x, terms, gated, out, range(len(x)))
-        return
-    for part in prange(parts):
-        _activate_rows(x, terms, gated, out, share(len(x), np.int64(part), parts))
+@kernel
+def activate(board: Any, x: Any, terms: Any, gated: bool, out: Any, parts: int) -> None:
+    spread(board, parts, _activate_rows, (x, terms, gated, out))
 
 
 @kernel
