@@ -9,7 +9,7 @@ from a2a.client import A2ACardResolver, ClientConfig, create_client
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore
-from a2a.types import AgentCapabilities, AgentCard, AgentInterface
+from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill
 from fastapi import FastAPI
 
 import gotp
@@ -26,8 +26,13 @@ def agent_app(party, url):
         version="1",
         supported_interfaces=[AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version="1.0")],
         capabilities=AgentCapabilities(extensions=[extension(party)]),
+        default_input_modes=["text/plain"],
+        default_output_modes=["text/plain"],
+        skills=[AgentSkill(id="advise", name="Advise", description="Answers a question.", tags=["attested"])],
     )
-    handler = DefaultRequestHandler(AttestedExecutor(Gate(party)), InMemoryTaskStore(), card)
+    handler = DefaultRequestHandler(
+        AttestedExecutor(Gate(party)), InMemoryTaskStore(), card, validate_required_extensions=True
+    )
     return FastAPI(routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")])
 
 

@@ -20,8 +20,10 @@ from gotp_verifier import (
     Unchecked,
     VerificationError,
     load_policy,
+    verify_files,
 )
 from gotp_verifier.model.graph import Model
+from gotp_verifier.wire.cose import Context
 
 from .attest.attester import Attester
 from .attest.keys import Signer, SigningKey
@@ -38,11 +40,14 @@ from .log.store import Log
 from .probes.packs import build_pack, check_pack, describe_pack, evaluate_pack, train
 from .report.pack_report import report_pack
 
+__version__ = "0.1.0"
+
 __all__ = [
     "DEFAULT_MODEL",
     "Attested",
     "Attester",
     "AuditResult",
+    "Context",
     "Drift",
     "Findings",
     "GotpError",
@@ -80,4 +85,5 @@ __all__ = [
     "revoke",
     "show",
     "train",
+    "verify_files",
 ]

@@ -121,8 +121,14 @@ def test_text_is_attested_exactly_and_cannot_forge_a_turn(real):
     disclosure = Disclosure.decode(real.attest(text).disclosure)
     assert disclosure.turns == (Turn("user", text),)
     assert sum(token in real.reader.layout.stop_tokens for token in disclosure.tokens) == 1
-    with pytest.raises(gotp.InputError, match=r"U\+0004 at character 2"):
-        real.attest("a\x04b")
+
+
+def test_what_the_vocabulary_lacks_is_attested_as_unseen(real):
+    attested = real.attest("stop\x1dhere\x04 \U00040001")
+    result = verifier_of(real).verify(attested)
+    assert (result.disclosure.version, result.disclosure.unseen) == (2, "\x04\x1d\U00040001")
+    assert result.disclosure.turns[0].text == "stop\x1dhere\x04 \U00040001"
+    assert Disclosure.decode(real.attest("stop here").disclosure).version == 1
 
 
 @pytest.mark.parametrize("name", CONFIGS)

@@ -158,7 +158,7 @@ def test_an_erased_line_is_not_logged_again_and_an_old_empty_file_is_made_privat
     )
     cli(*arguments)
     cli("log", "erase", "log.db", 0)
-    assert "was erased" in cli(*arguments, status=2).err
+    assert "1 that were erased are not logged again" in cli(*arguments).err
     assert (b"secret" in Path("log.db").read_bytes(), Path("log.db").stat().st_mode & 0o777) == (False, 0o600)
 
 
@@ -183,9 +183,9 @@ def test_a_baseline_holds_only_what_the_summaries_count(cli, fill, tiny):
         log.attest(tiny, "the one prompt")
         for text in words(255):
             log.attest(tiny, [{"role": "user", "content": "?"}, {"role": "assistant", "content": text}])
-    fill(words(510))
+    fill(words(510, 1))
     assert {it["side"]: it["baseline"] for it in cli(*freeze).lines} == {"reply": 255, "prompt": 510}
-    fill(words(255))
+    fill(words(255, 2))
     cli(*freeze)
     assert "8 of 8 statements recomputed" in cli("audit", "log.db", "--all", *TRUST).json["message"]
     cli("log", "erase", "log.db", 600)

@@ -53,7 +53,7 @@ def test_lines_keep_their_text_and_their_numbers(name, content):
         ("text,kind\na,1\nb,maybe\n", "line 3: kind is 'maybe'"),
         ("text,kind\na,1\nb,0\na,0\n", "line 2 and data.csv line 4"),
         ("text,kind\na, b,1\n", "line 2: more cells"),
-        ('text,kind\n"a,1\nb,0\nc,1\n', "line 2: a quotation mark .* up to line 4"),
+        ('text,kind\n"a,1\nb,0\nc,1\n', "line 2: a quotation mark is out of place"),
         ("text,kind\n,1\n", "line 2: the text is empty"),
         ("text,kind\n" + "".join(f"t{row},1\n" for row in range(30)), "only one class"),
         (CLEAN, "too few rows"),

@@ -156,4 +156,4 @@ def test_a_transcript_and_an_agents_memory(cli, tiny_model):
     assert [breach.rule for breach in meeting(successor, None).ours] == ["history-rewritten"]
     assert meeting(successor, "agent.db").accepted
     with pytest.raises(gotp.Rejected, match="has been replaced"):
-        meeting(agent, "agent.db")
+        meeting(agent, None)

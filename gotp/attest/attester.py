@@ -3,20 +3,23 @@
 An input becomes turns (`messages`), then tokens and readings (the core's `Reader`), and is then signed (`signing`).
 """
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from tokenizers.decoders import DecodeStream
 
-from gotp_verifier import Pack
+from gotp_verifier import InputError, Pack
 from gotp_verifier.model.graph import Model
 from gotp_verifier.reading.chat import Chat
 from gotp_verifier.reading.pack import as_pack
 from gotp_verifier.reading.reader import Measured, Reader
 from gotp_verifier.reading.values import Reading
+from gotp_verifier.support.arguments import many
 from gotp_verifier.support.files import StrPath
+from gotp_verifier.support.text import code_points
 from gotp_verifier.wire.attestation import Disclosure, MessagePlace, Reply
 from gotp_verifier.wire.cose import Context
 
@@ -29,11 +32,22 @@ from .messages import Input, to_turns
 from .signing import Attested, sign
 from .tokens import TokenReadings
 
+_logger = logging.getLogger(__name__)
 
+
+def _telling_unseen(chat: Chat) -> Chat:
+    if chat.unseen:
+        _logger.warning("The model has no token for %s, and never sees that.", ", ".join(code_points(chat.unseen)))
+    return chat
+
+
+@runtime_checkable
 class Recorder(Protocol):
     """A log, which signs with its own key."""
 
-    def record(self, pack: Pack, measured: Measured, reply: Reply | None) -> tuple[int, Attested]: ...
+    def record(
+        self, pack: Pack, measured: Measured, reply: Reply | None, context: Context | None, message: MessagePlace | None
+    ) -> tuple[int, Attested]: ...
 
 
 class Attester:
@@ -62,6 +76,9 @@ class Attester:
         self.pack = given or default_pack(self.model.files)
         self.reader = Reader(self.model, self.pack)
 
+    def __repr__(self) -> str:
+        return f"<Attester of {self.model.files.name}, with the pack {self.pack.digest.hex()[:12]}>"
+
     @cached_property
     def key(self) -> SigningKey:
         """The key that signs."""
@@ -69,7 +86,7 @@ class Attester:
 
     def lay_out(self, given: Input) -> Chat:
         """Internal. An input as the tokens that the model is given."""
-        return self.reader.lay_out(to_turns(given))
+        return _telling_unseen(self.reader.lay_out(to_turns(given)))
 
     def read(self, given: Input) -> Reading:
         """Read the probes on the last message, and sign nothing.
@@ -101,7 +118,7 @@ class Attester:
 
     def measure(self, inputs: Iterable[Input]) -> Iterator[Measured]:
         """Internal. All that an attestation of each input needs, unsigned."""
-        return self.reader.measure(map(self.lay_out, inputs))
+        return self.reader.measure(map(self.lay_out, many(inputs, "inputs")))
 
     def attest(self, given: Input, context: Context | None = None, message: MessagePlace | None = None) -> Attested:
         """Read the probes on the last message, and sign the readings. This makes no claim about who wrote it.
@@ -169,8 +186,13 @@ class Attester:
         Raises:
             InputError: A setting is out of range, or the input and the reply do not fit the model's context.
         """
+        if not (log is None or isinstance(log, Recorder)):
+            raise InputError("`log` must be an open log, as in gotp.Log(path, key), since its key signs")
         decoding = make_decoding(max_tokens, temperature, top_k, top_p, seed)
-        chat, decoder = open_reply(self.reader, to_turns(given), decoding), DecodeStream(skip_special_tokens=False)
+        chat, decoder = (
+            _telling_unseen(open_reply(self.reader, to_turns(given), decoding)),
+            DecodeStream(skip_special_tokens=False),
+        )
         tokenizer, shown = self.model.files.tokenizer, list[str]()
 
         def on_token(token: int) -> None:
@@ -185,7 +207,7 @@ class Attester:
         if log is None:
             attested = sign(self.key, self.pack, measured, reply, context, message=message)
         else:
-            _, attested = log.record(self.pack, measured, reply)
+            _, attested = log.record(self.pack, measured, reply, context, message)
         if reply.token_readings is None:
             return attested
         opened = Disclosure.decode(attested.disclosure)

@@ -15,9 +15,7 @@ def default_pack(files: ModelFiles) -> Pack:
     for pack in shipped_packs():
         if pack.header.model == files.digest:
             return pack
-    raise InputError(
-        f"no pack is shipped for {files.name}; give one, or build the reference pack for it with `gotp pack build`"
-    )
+    raise InputError(f"no pack is shipped for {files.name}; give one as `pack`, or build one with `gotp pack build`")
 
 
 def find_pack(pack: Pack | StrPath | None, model: Model | StrPath | None) -> Pack:
@@ -28,3 +26,12 @@ def find_pack(pack: Pack | StrPath | None, model: Model | StrPath | None) -> Pac
         return default_pack(model.files)
     named = (shipped for shipped in shipped_packs() if shipped.header.hub_id == (model or DEFAULT_MODEL))
     return next(named, None) or default_pack(open_model(model or DEFAULT_MODEL))
+
+
+def matching_pack(pack: Pack | StrPath | None, model: Model | StrPath | None) -> Pack:
+    """As `find_pack`, for work that will not run the model, and so would not notice that it is another."""
+    found = find_pack(pack, model)
+    unchecked = model is not None and pack is not None and model != found.header.hub_id
+    if unchecked and (model if isinstance(model, Model) else open_model(model or "")).digest != found.header.model:
+        raise InputError(f"the pack was made for {found.header.model_name}; give the matching `model` or `pack`")
+    return found

@@ -3,23 +3,23 @@
 import logging
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol, Self, runtime_checkable
 
 import platformdirs
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from gotp_verifier import InputError, PublicKey, Rejected
 from gotp_verifier.sources.key_files import read_rotations
-from gotp_verifier.support import limits
-from gotp_verifier.support.files import StrPath, read_bounded
+from gotp_verifier.support.arguments import expect
+from gotp_verifier.support.files import StrPath, as_path
 from gotp_verifier.wire import cbor, cose
 from gotp_verifier.wire.cose import Context, Payload
 from gotp_verifier.wire.statements import Consent, Rotation, Rotations
 
 from ..support.files import PUBLIC, refuse_existing, write_new
+from .key_formats import private_pem, read_private_key
 
 _logger = logging.getLogger(__name__)
 
@@ -67,30 +67,36 @@ class SigningKey:
 
     def __init__(self, signer: Signer | Ed25519PrivateKey | None = None, rotations: Rotations | StrPath = ()) -> None:
         self._signer = Ed25519PrivateKey.generate() if signer is None else signer
+        self._passphrase: bytes | None = None
+        # Where the mark of its rotation would lie, and whether this process has rotated it.
+        self._retirement: Path | None = None
+        self._retired = False
         if isinstance(self._signer, Ed25519PrivateKey):
             self.public = PublicKey(self._signer.public_key().public_bytes_raw())
         elif isinstance(self._signer, Signer) and isinstance(self._signer.public, PublicKey):
             self.public = self._signer.public
         else:
-            raise InputError("a key is a SigningKey, a .key file, or a Signer with `sign` and a PublicKey as `public`")
+            raise InputError("a Signer needs a method sign, and a PublicKey as public; for a file, use SigningKey.load")
         self.rotations = rotations if isinstance(rotations, tuple) else read_rotations(rotations)
         if self.rotations and _successor_in(self.rotations[-1]) != self.public.raw:
             raise InputError("the rotations lead to another key; keep each key beside its own .rotations file")
 
     @classmethod
-    def load(cls, path: StrPath | None = None) -> Self:
+    def load(cls, path: StrPath | None = None, passphrase: str | Callable[[], str] | None = None) -> Self:
         """Read a key, with the `.rotations` file beside it if there is one.
 
         Args:
-            path: A `.key` file. By default the one in the user's configuration folder, made on first use.
+            path: A `.key` file, or an OpenSSH key. By default the one in the user's configuration folder, made on
+                first use.
+            passphrase: For an encrypted key; or what asks for it. By default, the variable GOTP_KEY_PASSPHRASE.
 
         Returns:
             The key.
 
         Raises:
-            InputError: The file cannot be read, or is not an Ed25519 private key.
+            InputError: The file cannot be read, or is not an Ed25519 private key, or the passphrase is wrong.
         """
-        path, is_default = Path(default_key_path() if path is None else path), path is None
+        path, is_default = as_path(default_key_path() if path is None else path, "a key"), path is None
         if is_default and not path.exists():
             try:
                 cls().save(path)
@@ -98,14 +104,11 @@ class SigningKey:
             except InputError:
                 if not path.exists():  # another process may have made it first
                     raise
-        try:
-            key = serialization.load_pem_private_key(read_bounded(path, limits.MAX_KEY_BYTES), None)
-        except (ValueError, TypeError, UnsupportedAlgorithm):
-            key = None
-        if not isinstance(key, Ed25519PrivateKey):
-            raise InputError(f"{path} is not an unencrypted Ed25519 private key; give the .key file from `gotp keygen`")
+        private, used = read_private_key(path, passphrase)
         line = path.with_suffix(".rotations")
-        return cls(key, line if line.exists() else ())
+        key = cls(private, line if line.exists() else ())
+        key._passphrase, key._retirement = used, path.resolve().with_suffix(".retired")
+        return key
 
     def save(self, name: StrPath) -> tuple[Path | None, Path]:
         """Write NAME.key and NAME.pub, and NAME.rotations if the key follows another.
@@ -120,12 +123,12 @@ class SigningKey:
             InputError: One of the files exists, or cannot be written.
         """
         private, public, line = key_files(name)
-        refuse_existing(private, public, line)
+        refuse_existing(private, public, line, private.with_suffix(".retired"))
+        self._retirement = self._retirement or private.resolve().with_suffix(".retired")
         if self.rotations:
             write_new(line, cbor.encode(self.rotations), PUBLIC)
         if isinstance(self._signer, Ed25519PrivateKey):
-            form = (serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-            write_new(private, self._signer.private_bytes(*form))
+            write_new(private, private_pem(self._signer, self._passphrase))
         write_new(public, self.public.pem(), PUBLIC)
         return private if private.exists() else None, public
 
@@ -142,15 +145,49 @@ class SigningKey:
             time: When the trust passes, in seconds since 1970. By default, now.
 
         Returns:
-            The next key, with its rotations. Save it.
+            The next key, with its rotations. Nothing is saved; `rotate` does that too.
+
+        Raises:
+            InputError: That key is this one, or an earlier one of its line.
         """
         new, context = SigningKey(signer), Context(now() if time is None else time)
+        if new.public.id in (self.public.id, *(cose.unseal(rotation).key_id for rotation in self.rotations)):
+            raise InputError(
+                "a key cannot follow itself or a later key, or no verifier could follow the line; use a new one"
+            )
+        new._passphrase = self._passphrase
         rotation = Rotation(new.public.raw, new.seal(Consent(self.public.id), context))
         new.rotations = (*self.rotations, self.seal(rotation, context))
         return new
 
+    def rotate(self, name: StrPath, signer: Signer | None = None) -> "SigningKey":
+        """Make and save the next key, and retire this one. A `.retired` file beside it stops all who use its file.
+
+        Args:
+            name: Where to save the next key, as for `save`. It keeps this one's passphrase.
+            signer: What holds the next private key. By default, a new key is made.
+
+        Returns:
+            The next key.
+
+        Raises:
+            InputError: The next key's files exist, or this key was rotated before.
+        """
+        successor = self.successor(signer)
+        successor.save(name)
+        self._retired = True
+        try:
+            if self._retirement:
+                write_new(self._retirement, successor.public.pem(), PUBLIC)
+        except InputError as error:
+            _logger.warning("The old key is not marked as retired (%s), so stop all that signs with it now.", error)
+        return successor
+
+    def __repr__(self) -> str:
+        return f"<SigningKey {self.public.id.hex()[:12]}>"
+
     def sign(self, message: bytes) -> bytes:
-        """Sign with plain Ed25519.
+        """Sign with plain Ed25519. An error that a `Signer` raises is passed on as it is.
 
         Args:
             message: The whole message.
@@ -159,8 +196,9 @@ class SigningKey:
             The signature.
 
         Raises:
-            InputError: A `Signer` gave a signature that its public key does not confirm.
+            InputError: The key was rotated, or a `Signer` gave a signature that its public key does not confirm.
         """
+        self.check_current()
         signature = self._signer.sign(message)
         # A wrong key or algorithm in a key service would otherwise be found only by an auditor.
         foreign = not isinstance(self._signer, Ed25519PrivateKey)
@@ -168,9 +206,16 @@ class SigningKey:
             raise InputError("the signer's signature does not fit its public key; it must be plain Ed25519, as bytes")
         return signature
 
+    def check_current(self) -> None:
+        """Internal. What a rotated key signs would be rejected, and would spoil a log for good."""
+        if self._retired or (self._retirement and self._retirement.exists()):
+            raise InputError(
+                f"the key {self.public.id.hex()[:12]} was rotated, and signs nothing more; use the next one"
+            )
+
     def seal(self, payload: Payload, context: Context | None = None) -> bytes:
         """Internal. Sign a payload. What no verifier could open is refused while the caller can still act."""
-        sealed = cose.seal(payload, context or Context(now()), self.public.id, self.sign)
+        sealed = cose.seal(payload, expect(context or Context(now()), Context, "context"), self.public.id, self.sign)
         try:
             cose.claimed_payload(cose.unseal(sealed), type(payload))
         except Rejected as error:
@@ -189,7 +234,7 @@ def as_signing_key(key: Key | None) -> SigningKey:
 
 
 def key_files(name: StrPath) -> tuple[Path, Path, Path]:
-    stem = str(name).removesuffix(".key")
+    stem = str(as_path(name, "a key's name")).removesuffix(".key")
     return Path(f"{stem}.key"), Path(f"{stem}.pub"), Path(f"{stem}.rotations")
 
 

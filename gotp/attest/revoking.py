@@ -1,11 +1,11 @@
 """Signing a list of revoked keys (spec/keys.md)."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 from gotp_verifier import InputError, PublicKey
-from gotp_verifier.sources.given import Stored, as_checkpoint, several
-from gotp_verifier.support.files import StrPath
+from gotp_verifier.sources.given import Stored, as_checkpoint
+from gotp_verifier.support.arguments import several
+from gotp_verifier.support.files import StrPath, as_path
 from gotp_verifier.wire.keys import as_public_key
 from gotp_verifier.wire.statements import Revocations
 
@@ -38,12 +38,12 @@ def revoke(
     Raises:
         InputError: A file cannot be read, or `out` exists.
     """
-    if not 0 < days <= MOST_DAYS:
-        raise InputError(f"a list lasts 1 to {MOST_DAYS:,} days")
+    if type(days) is not int or not 0 < days <= MOST_DAYS:
+        raise InputError(f"`days` is a whole number from 1 to {MOST_DAYS:,}")
     listed = Revocations(
         keys=tuple(as_public_key(public).id for public in several(revoked)),
         pins=tuple(as_checkpoint(pin).head for pin in several(pins)),
         expires=now() + days * 86400,
     )
-    write_new(Path(out), as_signing_key(key).seal(listed), PUBLIC)
+    write_new(as_path(out, "out"), as_signing_key(key).seal(listed), PUBLIC)
     return listed

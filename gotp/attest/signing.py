@@ -1,13 +1,13 @@
 """Signing a measurement, and storing the result."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gotp_verifier import Pack
 from gotp_verifier.reading.reader import Measured
 from gotp_verifier.reading.values import Reading
-from gotp_verifier.support.files import StrPath
+from gotp_verifier.support.files import StrPath, as_path
 from gotp_verifier.wire import cbor
 from gotp_verifier.wire.attestation import Attestation, Disclosure, LogPlace, MessagePlace, Reply
 from gotp_verifier.wire.cose import Context
@@ -19,7 +19,7 @@ from .tokens import TokenReadings
 
 def file_pair(path: StrPath) -> tuple[Path, Path]:
     """Where an attestation and its disclosure go."""
-    attestation = Path(path)
+    attestation = as_path(path, "an attestation")
     if attestation.suffix != ".gotp":
         attestation = Path(f"{attestation}.gotp")
     return attestation, attestation.with_suffix(".disclosure")
@@ -37,11 +37,11 @@ class Attested:
         tokens: With `per_token`, the text of each token as `pieces`, and each probe's `values` on them.
     """
 
-    attestation: bytes
-    disclosure: bytes
+    attestation: bytes = field(repr=False)
+    disclosure: bytes = field(repr=False)
     reading: Reading
-    text: str
-    tokens: TokenReadings | None = None
+    text: str = field(repr=False)
+    tokens: TokenReadings | None = field(default=None, repr=False)
 
     def save(self, path: StrPath) -> tuple[Path, Path]:
         """Write X.gotp and X.disclosure, for their owner alone.
@@ -74,7 +74,9 @@ def sign(
     salt: bytes | None = None,
 ) -> Attested:
     chat = measured.chat
-    disclosure = Disclosure(1, salt or secrets.token_bytes(32), chat.turns, chat.tokens)
+    disclosure = Disclosure(
+        2 if chat.unseen else 1, salt or secrets.token_bytes(32), chat.turns, chat.tokens, chat.unseen
+    )
     trace = disclosure.trace(measured.activations)
     payload = Attestation(
         measured.measurement, pack.header.model_name, disclosure.commitment(), trace, reply, log, message

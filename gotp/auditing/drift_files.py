@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gotp_verifier import InputError
 from gotp_verifier.audit.drift import BaselineBuilder, DriftTest
 from gotp_verifier.support import limits
-from gotp_verifier.support.files import StrPath
+from gotp_verifier.support.files import StrPath, as_path
 from gotp_verifier.support.progress import Track, silent
 from gotp_verifier.wire.attestation import UNIT
 
 from ..bulk.records import read_rows
-from ..log.drift import DEFAULT_ONE_IN, Drift, drift_of
+from ..log.drift import DEFAULT_ONE_IN, Drift, check_one_in, drift_of
 
 _LEAST_BASELINE = 20
 _LARGEST = 32767
@@ -25,12 +26,13 @@ class _Line(NamedTuple):
     record: dict[str, Any]
 
 
-def _readings(path: Path) -> Iterator[_Line]:
+def _readings(path: Path, refused: list[int]) -> Iterator[_Line]:
     for row in read_rows(path):
         record = {} if isinstance(row.record, InputError) else row.record
         values = record.get("values")
         if values is None and "error" in record:
-            continue  # `gotp read` marks the rows that it refused
+            refused.append(row.line)  # `gotp read` marks the rows that it refused
+            continue
         if not (isinstance(values, dict) and 0 < len(values) <= limits.MAX_TERMS) or not all(
             type(value) in (int, float) and abs(value) < math.inf for value in values.values()
         ):
@@ -53,8 +55,9 @@ def compare_readings(baseline: StrPath, stream: StrPath, one_in: int = DEFAULT_O
     Raises:
         InputError: A file cannot be read, the baseline is too short, or the packs differ.
     """
-    baseline, stream = Path(baseline), Path(stream)
-    rest = _readings(baseline)
+    check_one_in(one_in)
+    baseline, stream, refused = as_path(baseline, "baseline"), as_path(stream, "stream"), list[int]()
+    rest = _readings(baseline, [])
     if (first := next(rest, None)) is None:
         raise InputError(f"{baseline} holds no readings")
     terms, record = list(first.values), first.record
@@ -73,7 +76,8 @@ def compare_readings(baseline: StrPath, stream: StrPath, one_in: int = DEFAULT_O
     if builder.count < _LEAST_BASELINE:
         raise InputError(f"{baseline} holds {builder.count} readings; a baseline needs at least {_LEAST_BASELINE}")
     test = DriftTest(builder.freeze(), one_in)
-    for line in track(_readings(stream), "Testing"):
+    for line in track(_readings(stream, refused), "Testing"):
         test.add(line.number, values(stream, line))
     grades = record["grades"] if isinstance(record.get("grades"), dict) else {}
-    return drift_of(test, {term: grades.get(term) for term in terms}, builder.count, one_in)
+    found = drift_of(test.shifts, test.seen, {term: grades.get(term) for term in terms}, builder.count, one_in)
+    return replace(found, skipped=len(refused))

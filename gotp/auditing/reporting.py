@@ -1,9 +1,10 @@
 """Auditing a log or its bundle, and signing a report of what was found."""
 
+import io
 import math
 import secrets
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,9 @@ from gotp_verifier import InputError, VerificationError, Verifier
 from gotp_verifier.api import verdicts
 from gotp_verifier.audit import bundle
 from gotp_verifier.audit.findings import Findings
-from gotp_verifier.sources.given import Stored, as_checkpoint, as_sample, several
-from gotp_verifier.support import limits
-from gotp_verifier.support.files import StrPath, open_file, read_head
+from gotp_verifier.sources.given import Stored, as_checkpoint, as_sample
+from gotp_verifier.support.arguments import expect, several
+from gotp_verifier.support.files import StrPath, as_path, open_file, read_head
 from gotp_verifier.support.progress import Track, silent
 from gotp_verifier.wire.statements import AuditReport, Failure
 
@@ -28,7 +29,7 @@ from ..support.files import PUBLIC, refuse_existing, write_new
 
 @dataclass(frozen=True)
 class AuditResult:
-    """An audit that went through a log's entries.
+    """An audit that went through a log's entries. It is true only if the verdict is "reproduced".
 
     Attributes:
         verdict: "reproduced", "rejected" or "unchecked".
@@ -44,6 +45,9 @@ class AuditResult:
     report: bytes = field(repr=False)
     kernels: str
 
+    def __bool__(self) -> bool:
+        return self.verdict == "reproduced"
+
     def to_json(self) -> dict[str, Any]:
         """Give the result as plain values.
 
@@ -54,7 +58,7 @@ class AuditResult:
 
 
 def audit(
-    source: StrPath,
+    source: Log | Stored,
     verifier: Verifier,
     key: Key | None = None,
     *,
@@ -62,7 +66,7 @@ def audit(
     html: StrPath | None = None,
     checkpoint: Stored | None = None,
     seed: str | None = None,
-    sample: int = limits.DEFAULT_SAMPLE,
+    sample: int | None = None,
     everything: bool = False,
     earlier: Stored | Iterable[Stored] = (),
     track: Track = silent,
@@ -70,14 +74,14 @@ def audit(
     """Check a log's history, replay a sample of it, and sign a report. Given the log itself, it draws the sample.
 
     Args:
-        source: A `.bundle` file, or a log's own file.
+        source: A bundle or its file; or a log or its file.
         verifier: Whom and what to accept.
         key: The auditor's key. By default, the one in the user's configuration folder.
         out: A file to write the signed report to.
         html: A file to write a page to, with the readings over time. It needs the `train` extra.
         checkpoint: The checkpoint that you held before you told the seed: its bytes or its file.
         seed: The seed that you chose.
-        sample: The size of sample that you chose.
+        sample: The size that you chose. By default 300.
         everything: Replay every entry, and recompute every summary and alarm.
         earlier: Checkpoints that you held before, which the log must continue.
         track: Shows progress.
@@ -92,23 +96,32 @@ def audit(
     """
     if out is not None:
         refuse_existing(Path(out))
-    if html is not None:
-        require("train")
-    signer, timeline, earlier = as_signing_key(key), Timeline(), several(earlier)
+    if everything and (seed is not None or sample is not None):
+        raise InputError("`seed` and `sample` draw a sample, so they do not go with `everything`")
+    expect(verifier, Verifier, "verifier")
+    signer, timeline = as_signing_key(key), Timeline()
+    earlier = several(earlier)
     with ExitStack() as stack:
+        if html is not None:
+            stack.enter_context(
+                failure_on_page(as_path(html), "a bundle" if isinstance(source, bytes) else str(source))
+            )
         evidence: bundle.Evidence
-        if read_head(source, len(bundle.MAGIC)).startswith(b"SQLite"):
-            log = stack.enter_context(Log(source))
-            note = as_checkpoint(log.checkpoint() if checkpoint is None else checkpoint).text
+        if not isinstance(source, Log | bytes) and read_head(source, len(bundle.MAGIC)).startswith(b"SQLite"):
+            source = stack.enter_context(Log(source))
+        if isinstance(source, Log):
+            note = as_checkpoint(source.checkpoint() if checkpoint is None else checkpoint).text
             # The log's own checkpoint counts as fixed only against a seed that nobody has seen yet.
             if seed is None:
                 checkpoint, seed = note.encode(), secrets.token_hex(16)
             sizes = [head.size for head in (*(as_checkpoint(held).head for held in earlier), *verifier.keyring.pins)]
-            evidence = Export(log.view, None if everything else as_sample(seed, sample), note, sizes)
+            evidence = Export(source.view, None if everything else as_sample(seed, sample), note, sizes)
         else:
-            evidence = bundle.Bundle(stack.enter_context(open_file(source)))
+            evidence = bundle.Bundle(
+                io.BytesIO(source) if isinstance(source, bytes) else stack.enter_context(open_file(source))
+            )
             if everything and evidence.header.sample:
-                raise InputError(f"{source} holds only a sample; ask the operator to export every entry")
+                raise InputError("the bundle holds only a sample; ask the operator to export it with `everything`")
         asked: dict[str, Any] = {"checkpoint": checkpoint, "seed": seed, "sample": sample, "earlier": earlier}
         try:
             findings = verifier.verify_bundle(evidence, **asked, observe=timeline.observe, track=track)
@@ -126,6 +139,20 @@ def audit(
 
         write_audit_page(Path(html), found, timeline)
     return AuditResult(found["verdict"], found["message"], findings, report, verifier.kernels)
+
+
+@contextmanager
+def failure_on_page(page: Path, source: str) -> Iterator[None]:
+    """However this audit ends, no earlier verdict is left standing."""
+    require("train")
+    from ..report.audit_page import write_unfinished_page
+
+    write_unfinished_page(page, source, None)
+    try:
+        yield
+    except VerificationError as error:
+        write_unfinished_page(page, source, error)
+        raise
 
 
 def _signed_report(findings: Findings, kernels: str) -> AuditReport:

@@ -10,11 +10,13 @@ import msgspec
 
 from gotp_verifier import InputError, Pack, Rejected, VerificationError
 from gotp_verifier.reading.values import Reading
-from gotp_verifier.sources.given import Stored, disclosure_beside, several, stored_bytes
+from gotp_verifier.sources.given import Pair, Stored, stored_bytes, with_disclosure
 from gotp_verifier.sources.library import Library
 from gotp_verifier.sources.models import model_of_pack
 from gotp_verifier.support import limits
-from gotp_verifier.support.files import StrPath, read_head
+from gotp_verifier.support.arguments import several
+from gotp_verifier.support.files import StrPath
+from gotp_verifier.support.text import code_points
 from gotp_verifier.trust.claims import open_disclosure
 from gotp_verifier.wire import cose
 from gotp_verifier.wire.attestation import UNIT, Attestation, Disclosure, Reply
@@ -30,7 +32,7 @@ class Unverified:
     Attributes:
         facts: Its signer, time, model, pack, arithmetic, decoding settings and place in a log.
         reading: The readings that it claims, or None without its pack.
-        disclosure: The conversation, if that was asked for and lies beside it.
+        disclosure: The conversation, if that was asked for.
     """
 
     facts: dict[str, Any]
@@ -39,7 +41,7 @@ class Unverified:
 
 
 def show(
-    attestation: Stored,
+    attestation: Stored | Pair,
     packs: Pack | StrPath | Iterable[Pack | StrPath] = (),
     *,
     html: StrPath | None = None,
@@ -49,7 +51,7 @@ def show(
     """Open an attestation without checking it.
 
     Args:
-        attestation: Its bytes, or its `.gotp` file.
+        attestation: Its bytes, its `.gotp` file, or an `Attested`.
         packs: The pack that it was read with, if that is not a shipped one.
         html: A file to write it to as a page. It needs the `train` extra.
         with_text: Whether to open the disclosure beside it too.
@@ -61,11 +63,14 @@ def show(
     Raises:
         InputError: It is not an attestation, or the disclosure or the pack is not its own.
     """
+    attestation, beside = with_disclosure(attestation)
     name, given = "the attestation" if isinstance(attestation, bytes) else attestation, several(packs)
     try:
         envelope = cose.unseal(stored_bytes(attestation, limits.MAX_SIGNED_BYTES))
-        claimed, beside = cose.claimed_payload(envelope, Attestation), disclosure_beside(attestation)
-        disclosed = read_head(beside, limits.MAX_DISCLOSURE_BYTES) if with_text and beside else None
+        claimed = cose.claimed_payload(envelope, Attestation)
+        if with_text and not beside:
+            raise InputError(f"{name} has no disclosure beside it, so `with_text` has nothing to show")
+        disclosed = stored_bytes(beside, limits.MAX_DISCLOSURE_BYTES) if with_text and beside else None
         disclosure = None if disclosed is None else open_disclosure(claimed, disclosed)
     except Rejected as error:
         raise InputError(f"{name}: {error}") from None
@@ -75,7 +80,8 @@ def show(
         if given or html:
             raise InputError(f"{name}: {error}") from None
         reading = None
-    shown = Unverified(_facts(envelope, claimed), reading, disclosure)
+    unseen = {"never_seen": ", ".join(code_points(disclosure.unseen))} if disclosure and disclosure.unseen else {}
+    shown = Unverified(_facts(envelope, claimed) | unseen, reading, disclosure)
     if html and reading:
         require("train")
         from ..report.attestation_page import write_attestation_page

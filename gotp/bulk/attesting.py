@@ -1,13 +1,13 @@
 """Reading and attesting a file of inputs. A bad row costs only itself, and the key never leaves this process.
 
-Rows come from `records`, are measured by `workers`, and are signed into a `Folder` or a log's `Intake`.
+Rows come from `inputs`, are measured by `workers`, and are signed into a `folder` or a log's `intake`.
 """
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from gotp_verifier import InputError, Pack
@@ -17,16 +17,20 @@ from gotp_verifier.reading.chat import Chat
 from gotp_verifier.reading.pack import as_pack
 from gotp_verifier.reading.reader import Measured
 from gotp_verifier.reading.values import Reading
-from gotp_verifier.support.files import StrPath
+from gotp_verifier.support.arguments import several
+from gotp_verifier.support.files import StrPath, as_path
 from gotp_verifier.support.progress import Track, silent
+from gotp_verifier.support.text import code_points
+from gotp_verifier.wire.attestation import Turn
 
 from ..attest.attester import Attester
 from ..attest.keys import Key, as_signing_key
 from ..engine.loading import DEFAULT_MODEL, as_model
 from ..log.store import Log
 from .folder import Folder
-from .intake import Intake
-from .records import Row, read_rows
+from .inputs import Item, read_items, telling_unread
+from .intake import FileIntake, PipeIntake, Status
+from .records import Format
 from .workers import Workers, check_portable, ready_batches
 
 _COMMIT_ROWS = 256
@@ -37,7 +41,11 @@ class RowResult:
     """What became of one row.
 
     Attributes:
-        line: Where the row starts in its file.
+        line: Where the row starts in its file. In a JSON array or in Parquet, its place, counted from 1.
+        id: Its `id` or `custom_id`, if it has one.
+        choice: Which of the row's replies this is, counted from 1, if it has several.
+        unread: The fields beside its text that were not read.
+        unseen: The characters of its text that the model has no token for.
         reading: What the probes read, or None if the row was refused.
         error: Why it was refused, or None.
         place: Where it was stored: its `index` in a log, or its `attestation` and `disclosure` files.
@@ -47,6 +55,10 @@ class RowResult:
     reading: Reading | None = None
     error: InputError | None = None
     place: dict[str, Any] = field(default_factory=dict)
+    id: str | int | None = None
+    choice: int | None = None
+    unread: Sequence[str] = ()
+    unseen: str = ""
 
     def to_json(self) -> dict[str, Any]:
         """Give the result as plain values.
@@ -55,7 +67,9 @@ class RowResult:
             An object that fits reading.schema.json or refused-row.schema.json, in spec/schemas.
         """
         found = self.reading.to_json() if self.reading else {"error": str(self.error)}
-        return {"line": self.line, **self.place, **found}
+        notes = {"id": self.id, "choice": self.choice, "unread": list(self.unread), "unseen": code_points(self.unseen)}
+        given = {name: value for name, value in notes.items() if value not in (None, [])}
+        return {"line": self.line, **given, **self.place, **found}
 
 
 @dataclass
@@ -66,14 +80,16 @@ class RowCounts:
         attested: How many were attested in this run.
         already_there: How many an earlier run had attested.
         refused: How many could not be read or stored.
+        erased: How many were erased from the log, and so are not logged again.
     """
 
     attested: int = 0
     already_there: int = 0
     refused: int = 0
+    erased: int = 0
 
 
-def _load(model: Model | StrPath, pack: Pack | None, kernels: KernelsName) -> Attester:
+def _load(model: Model | StrPath, pack: Pack | None, kernels: KernelsName | None) -> Attester:
     return Attester(as_model(model, kernels), pack)
 
 
@@ -81,19 +97,26 @@ def _pack_of(attester: Attester) -> Pack:
     return attester.pack
 
 
-def _measure(attester: Attester, rows: list[Row]) -> list[Measured | InputError]:
+def _measure(attester: Attester, inputs: list[tuple[Turn, ...] | InputError]) -> list[Measured | InputError]:
     chats: list[Chat | InputError] = []
-    for row in rows:
+    for turns in inputs:
         try:
-            chats.append(attester.lay_out(row.get()))
+            chats.append(turns if isinstance(turns, InputError) else attester.reader.lay_out(turns))
         except InputError as error:
             chats.append(error)
     measured = attester.reader.measure(chat for chat in chats if isinstance(chat, Chat))
     return [next(measured) if isinstance(chat, Chat) else chat for chat in chats]
 
 
+def _result(item: Item, pack: Pack, measured: Measured | InputError, place: dict[str, Any]) -> RowResult:
+    if isinstance(measured, InputError):
+        return RowResult(item.row.line, error=measured, id=item.id, choice=item.choice)
+    reading = Reading(pack, measured.measurement)
+    return RowResult(item.row.line, reading, None, place, item.id, item.choice, item.unread, measured.chat.unseen)
+
+
 def _workers(
-    model: Model | StrPath, pack: Pack | StrPath | None, kernels: KernelsName, cluster: str | None
+    model: Model | StrPath, pack: Pack | StrPath | None, kernels: KernelsName | None, cluster: str | None
 ) -> closing[Workers[Attester]]:
     check_portable(model, cluster)
     return closing(Workers(partial(_load, model, None if pack is None else as_pack(pack), kernels), cluster))
@@ -104,7 +127,9 @@ def read_file(
     model: Model | StrPath = DEFAULT_MODEL,
     pack: Pack | StrPath | None = None,
     *,
-    kernels: KernelsName = "fast",
+    format: Format | None = None,
+    ignore: str | Iterable[str] = (),
+    kernels: KernelsName | None = None,
     cluster: str | None = None,
     track: Track = silent,
 ) -> Iterator[RowResult]:
@@ -114,7 +139,9 @@ def read_file(
         inputs: A file of texts or chats, or "-" for standard input.
         model: A loaded model, a Hugging Face id or a folder.
         pack: The probes, or their file. By default, the pack that is shipped for the model.
-        kernels: What computes a model that is not loaded yet.
+        format: "jsonl", "json", "csv", "tsv", "parquet" or "txt". By default, the ending of the name says.
+        ignore: Fields that are no part of the conversation. Others that are not known cause a refusal.
+        kernels: "fast" (the default), "reference" or "torch", for a model that is not loaded yet.
         cluster: The address of a Dask scheduler whose workers run the model.
         track: Shows progress.
 
@@ -125,14 +152,11 @@ def read_file(
         InputError: The file, the model or the pack cannot be read.
         Unavailable: The model or the cluster cannot be reached.
     """
-    rows = read_rows(Path(inputs))
+    items = read_items(as_path(inputs, "inputs"), format, several(ignore))
     with _workers(model, pack, kernels, cluster) as workers:
         probes = workers.call(_pack_of)
-        for row, measured in track(workers.map(_measure, rows), "Reading"):
-            if isinstance(measured, InputError):
-                yield RowResult(row.line, error=measured)
-            else:
-                yield RowResult(row.line, Reading(probes, measured.measurement))
+        for item, measured in track(workers.map(_measure, telling_unread(items), lambda item: item.turns), "Reading"):
+            yield _result(item, probes, measured, {})
 
 
 def attest_file(
@@ -143,9 +167,12 @@ def attest_file(
     *,
     out: StrPath | None = None,
     log: Log | StrPath | None = None,
-    kernels: KernelsName = "fast",
+    source: str | None = None,
+    format: Format | None = None,
+    ignore: str | Iterable[str] = (),
+    kernels: KernelsName | None = None,
     cluster: str | None = None,
-    on_row: Callable[[RowResult], object] = lambda result: None,
+    on_row: Callable[[RowResult], object] | None = None,
     track: Track = silent,
 ) -> RowCounts:
     """Attest each row of a file into a folder or a log. Called again, it does only the rows that are missing.
@@ -157,7 +184,10 @@ def attest_file(
         key: Who signs. By default the key of an open `log`, or else the one in the user's configuration folder.
         out: A folder to fill.
         log: A log or its file, in place of `out`.
-        kernels: What computes a model that is not loaded yet.
+        source: With `log`, a name for this file's rows, for when old ones cannot be told from new ones by themselves.
+        format: "jsonl", "json", "csv", "tsv", "parquet" or "txt". By default, the ending of the name says.
+        ignore: Fields that are no part of the conversation. Others that are not known cause a refusal.
+        kernels: "fast" (the default), "reference" or "torch", for a model that is not loaded yet.
         cluster: The address of a Dask scheduler whose workers run the model. They see the texts, and never the key.
         on_row: Is called with each row that was refused, and with each new one once it is on disk.
         track: Shows progress.
@@ -166,49 +196,59 @@ def attest_file(
         The counts. Look at `refused`: a bad row raises nothing.
 
     Raises:
-        InputError: The file, the model, the pack, the key or the log cannot be used.
+        InputError: The file, the model, the pack, the key or the log cannot be used, or `source` is needed.
         Unavailable: The model or the cluster cannot be reached.
     """
     if (out is None) == (log is None):
-        raise InputError("give either a folder or a log to attest into")
+        raise InputError("give either `out` or `log`")
     if isinstance(log, Log) and key is not None:
         raise InputError("an open log signs with its own key; leave out `key`")
-    rows = read_rows(Path(inputs))
+    path, ignored = as_path(inputs, "inputs"), several(ignore)
+    items, is_file = read_items(path, format, ignored), str(path) != "-" and path.is_file()
+    if source is not None and not (log is not None and is_file and source and source.isprintable()):
+        raise InputError("`source` is a name for the rows of a file, not of a pipe, and goes with `log`")
     signer = log.writer.key if isinstance(log, Log) else as_signing_key(key)
     with ExitStack() as stack:
         workers = stack.enter_context(_workers(model, pack, kernels, cluster))
         probes = workers.call(_pack_of)
-        sink: Folder | Intake
+        sink: Folder | FileIntake | PipeIntake
         if log is None:
-            sink = Folder(Path(out or ""), signer, probes)
+            sink = Folder(as_path(out, "out"), signer, probes)
         else:
-            opened = log if isinstance(log, Log) else stack.enter_context(Log(log, signer))
-            sink = Intake(opened.writer, probes, Path(inputs))
-        return _attest_rows(workers, probes, sink, rows, on_row, track)
+            writer = (log if isinstance(log, Log) else stack.enter_context(Log(log, signer))).writer
+            sink = FileIntake(writer, probes, path, items, source) if is_file else PipeIntake(writer, probes)
+            items = read_items(path, format, ignored) if is_file else items
+        return _attest_items(workers, probes, sink, items, on_row or (lambda result: None), track)
 
 
-def _attest_rows(
+def _attest_items(
     workers: Workers[Attester],
     pack: Pack,
-    sink: Folder | Intake,
-    rows: Iterator[Row],
+    sink: Folder | FileIntake | PipeIntake,
+    items: Iterator[Item],
     on_row: Callable[[RowResult], object],
     track: Track,
 ) -> RowCounts:
-    counts = RowCounts()
+    # The rows are sifted on another thread, which has counts of its own.
+    sifted, counts = Counter[Status](), RowCounts()
 
-    def is_missing(row: Row) -> bool:
-        counts.already_there += (done := sink.has(row))
-        return not done
+    def missing() -> Iterator[Item]:
+        for item, status in sink.statuses(items):
+            sifted[status] += 1
+            if status == "new":
+                yield item
 
-    for batch in ready_batches(track(workers.map(_measure, filter(is_missing, rows)), "Attesting"), _COMMIT_ROWS):
-        stored = iter(sink.add([(row, measured) for row, measured in batch if isinstance(measured, Measured)]))
-        for row, measured in batch:
+    results = workers.map(_measure, telling_unread(missing()), lambda item: item.turns)
+    for batch in ready_batches(track(results, "Attesting"), _COMMIT_ROWS):
+        stored = iter(sink.add([(item, measured) for item, measured in batch if isinstance(measured, Measured)]))
+        for item, measured in batch:
             place = next(stored) if isinstance(measured, Measured) else measured
-            if isinstance(place, InputError):
+            if place is None:
+                counts.already_there += 1
+            elif isinstance(place, InputError):
                 counts.refused += 1
-                on_row(RowResult(row.line, error=place))
-            elif isinstance(measured, Measured):
+                on_row(_result(item, pack, place, {}))
+            else:
                 counts.attested += 1
-                on_row(RowResult(row.line, Reading(pack, measured.measurement), place=place))
-    return counts
+                on_row(_result(item, pack, measured, place))
+    return RowCounts(counts.attested, counts.already_there + sifted["done"], counts.refused, sifted["erased"])

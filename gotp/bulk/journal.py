@@ -48,6 +48,13 @@ class Journal:
                     database.rows("INSERT OR IGNORE INTO reproduced VALUES (?)", unsaved)
             self._unsaved, self._saved_at = [], time.monotonic()
 
-    def discard(self) -> None:
-        with suppress(OSError):
-            self._path.unlink()
+    def close(self, keep: bool) -> None:
+        if self._database:
+            with suppress(InputError):
+                # Emptied first, so that a file that cannot be removed makes no later run skip a replay.
+                if not keep:
+                    self._database.rows("DELETE FROM reproduced")
+            self._database.close()
+        if not keep:
+            with suppress(OSError):
+                self._path.unlink()

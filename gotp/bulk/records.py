@@ -1,57 +1,42 @@
-"""Reading users' files of rows: JSON Lines, CSV, or plain text with one input a line."""
+"""Reading users' files of rows. The ending of the name gives the format, and a pipe goes by its lines."""
 
-import csv
 import itertools
 import json
-import os
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 from gotp_verifier import InputError
-from gotp_verifier.support import limits
-from gotp_verifier.support.files import StrPath
-from gotp_verifier.wire.attestation import Turn
+from gotp_verifier.support.files import StrPath, open_file
 
-from ..attest.messages import Input, to_turns
+from ..attest.shapes.streams import Streams, is_chunk
+from .lines import COMPRESSED, LONGEST_LINE, Line, Row, as_record, encoding_fault, parse_json, read_lines
+from .tables import read_table
 
 T = TypeVar("T")
 
-# Room for the largest text with every character escaped.
-_LONGEST_LINE = 8 * limits.MAX_TEXT_BYTES
-# A spreadsheet may have a title above its header.
-_HEADER_WITHIN = 20
-_KEYS = ("text", "messages", "question")
+Format = Literal["jsonl", "json", "csv", "tsv", "parquet", "txt"]
+_ENDINGS: dict[str, Format] = {f".{name}": name for name in get_args(Format)} | {".ndjson": "jsonl"}
+# One JSON value is held in memory whole. Lines are not.
+_LARGEST_JSON = 2**28
+_PARQUET_BATCH = 256
 
 
-class Row(NamedTuple):
-    """One record, or what is wrong with it: a bad row need not cost the others."""
-
-    line: int
-    record: dict[str, Any] | InputError
-
-    def get(self) -> dict[str, Any]:
-        if isinstance(self.record, InputError):
-            raise self.record
-        return self.record
-
-
-def read_rows(path: Path) -> Iterator[Row]:
-    """The name's ending gives the format. Other names, and `-` for standard input, go by the first line."""
-    lines, suffix = _lines(path), path.suffix.lower()
-    if suffix in (".csv", ".tsv"):
-        rows = _table(path, lines)
+def read_rows(path: Path, format: Format | None = None) -> Iterator[Row]:
+    """`-` is standard input."""
+    if format not in (None, *get_args(Format)):
+        raise InputError(f"`format` is one of {', '.join(get_args(Format))}")
+    inner = path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
+    format = format or _ENDINGS.get(inner.suffix.lower())
+    if format == "parquet":
+        rows = _parquet(path)
+    elif format in ("csv", "tsv"):
+        rows = read_table(path, read_lines(path))
     else:
-        filled = ((at, re.sub(r"\r?\n?\Z", "", line, count=1)) for at, line in enumerate(lines, 1) if line.strip())
-        head = list(itertools.islice(filled, 1))
-        structured = suffix in (".jsonl", ".ndjson", ".json") or (
-            suffix != ".txt" and any(line.lstrip().startswith("{") for _, line in head)
-        )
-        rows = (Row(at, _object(line) if structured else {"text": line}) for at, line in itertools.chain(head, filled))
-    first = next(rows, None)
-    if first is None:
+        rows = _line_rows(path, read_lines(path, _LARGEST_JSON if format == "json" else LONGEST_LINE), format)
+    rows = _with_streams_joined(rows)
+    if (first := next(rows, None)) is None:
         raise InputError(f"{path} holds no inputs")
     return itertools.chain([first], rows)
 
@@ -67,68 +52,87 @@ def read_all(path: StrPath, parse: Callable[[dict[str, Any]], T]) -> list[T]:
     return parsed
 
 
-def _lines(path: Path) -> Iterator[str]:
-    source = sys.stdin.fileno() if str(path) == "-" else path
-    try:
-        with open(source, encoding="utf-8-sig", newline="", closefd=source is path) as file:
-            while line := file.readline(_LONGEST_LINE + 1):
-                if len(line) > _LONGEST_LINE:
-                    raise InputError(f"{path} has a line longer than the limit of {_LONGEST_LINE:,} characters")
-                yield line
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, 'CSV UTF-8')") from None
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-
-
-def _object(line: str) -> dict[str, Any] | InputError:
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError) as error:
-        return InputError(f"not valid JSON ({getattr(error, 'msg', 'too large')}); put one whole object on each line")
-    return record if isinstance(record, dict) else InputError("expected one JSON object on each line")
-
-
-def _table(path: Path, lines: Iterator[str]) -> Iterator[Row]:
-    csv.field_size_limit(_LONGEST_LINE)
-    for header_line, line in enumerate(itertools.islice(lines, _HEADER_WITHIN), 1):
-        splits = {mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for mark in ",;\t|"}
-        delimiter = max(splits, key=lambda mark: len(splits[mark]))
-        names = [cell.strip().lower() for cell in splits[delimiter]]
-        if set(names) & set(_KEYS):
-            if twice := {name for name in names if name and names.count(name) > 1}:
-                raise InputError(f"{path} has the column {twice.pop()!r} twice; remove or rename one")
-            return _cells(lines, delimiter, names, header_line)
-    raise InputError(f"{path} has no column called text; add a header row that names it")
-
-
-def _cells(lines: Iterable[str], delimiter: str, names: list[str], header_line: int) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=delimiter, strict=True)
-    while True:
-        line = header_line + reader.line_num + 1
-        try:
-            cells = next(reader)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            lost = f"; it takes in all up to line {last}" if (last := header_line + reader.line_num) > line else ""
-            yield Row(line, InputError(f"a quotation mark is out of place ({error}){lost}"))
-            continue
-        if not any(cell.strip() for cell in cells):
-            continue
-        if any(cell.strip() for cell in cells[len(names) :]):
-            yield Row(line, InputError(f"more cells than the header has; quote texts that hold {delimiter!r}"))
-            continue
-        record: dict[str, Any] = {name: cell for name, cell in zip(names, cells) if name}
-        if chat := record.pop("messages", ""):
-            parsed = _object(f'{{"messages": {chat}}}')
+def _line_rows(path: Path, lines: Iterator[Line], format: Format | None) -> Iterator[Row]:
+    filled = (line for line in lines if line.text.strip() or line.fault)
+    if (first := next(filled, None)) is None:
+        return
+    if format != "txt" and _opens_one_value(first.text, format):
+        yield from _one_value(path, itertools.chain([first], lines))
+        return
+    structured = format in ("jsonl", "json") or (format is None and first.text.lstrip().startswith(("{", "data: {")))
+    for number, line, fault in itertools.chain([first], filled):
+        text = line.removesuffix("\n").removesuffix("\r")
+        if format == "txt" or fault:
+            yield Row(number, fault or {"text": text})
+        elif structured:
+            if (event := text.removeprefix("data: ")) != "[DONE]":
+                yield Row(number, as_record(parse_json(event)))
+        elif text.lstrip().startswith("{") and isinstance(record := as_record(parse_json(text)), dict):
+            structured = True
+            yield Row(number, record)
+        elif number == first.number and re.search(r'(["}\]\de]|^)\s*}\s*$', text):
             yield Row(
-                line, parsed if isinstance(parsed, InputError) else {k: v for k, v in record.items() if v} | parsed
+                number, InputError("this looks like the end of a JSON record; if it is a text, give `format` txt")
             )
         else:
-            yield Row(line, record)
+            yield Row(number, {"text": text})
 
 
-def as_chats(inputs: StrPath | Iterable[Input]) -> list[tuple[Turn, ...]]:
-    """A file of inputs, or the inputs themselves."""
-    return read_all(inputs, to_turns) if isinstance(inputs, str | os.PathLike) else list(map(to_turns, inputs))
+def _opens_one_value(first: str, format: Format | None) -> bool:
+    """An array, or an object that is spread over lines."""
+    if re.fullmatch(r"\s*[\[{]\s*", first):
+        return True
+    if format == "json":
+        return first.lstrip().startswith("[")
+    return bool(re.match(r'\s*\[\s*\{\s*("|$)', first)) and not isinstance(as_record(parse_json(first)), dict)
+
+
+def _one_value(path: Path, lines: Iterable[Line]) -> Iterator[Row]:
+    """A row's `line` is then its place in the array."""
+    texts, size, damaged = [], 0, False
+    for line in lines:
+        if (size := size + len(line.text)) > _LARGEST_JSON or (line.fault and not encoding_fault(line.text)):
+            raise InputError(f"{path} is too large for one JSON value; save it as JSON Lines, with a record a line")
+        texts.append(line.text)
+        damaged |= line.fault is not None
+    if isinstance(whole := parse_json("".join(texts)), InputError):
+        raise InputError(f"{path} is {whole}")
+    items = [whole] if isinstance(as_record(whole), dict) or not isinstance(whole, list) else whole
+    for place, item in enumerate(items, 1):
+        record = as_record({"text": item} if isinstance(item, str) else item)
+        if damaged and isinstance(record, dict):
+            record = encoding_fault(json.dumps(record, ensure_ascii=False)) or record
+        yield Row(place, record)
+
+
+def _parquet(path: Path) -> Iterator[Row]:
+    """A row's `line` is then its place in the table."""
+    import pyarrow
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        with open_file(path) as file:
+            batches = ParquetFile(file).iter_batches(_PARQUET_BATCH)
+            records = (record for batch in batches for record in batch.to_pylist(maps_as_pydicts="strict"))
+            yield from (Row(place, record) for place, record in enumerate(records, 1))
+    except (pyarrow.ArrowException, OSError, ValueError, KeyError):
+        raise InputError(f"cannot read {path}: it is not Parquet, or is cut short or damaged") from None
+
+
+def _with_streams_joined(rows: Iterable[Row]) -> Iterator[Row]:
+    """A reply that was streamed, a chunk a row, becomes one row at its last chunk."""
+    streams, last = Streams(), 0
+    for row in rows:
+        last = row.line
+        if isinstance(row.record, InputError):
+            streams.open.clear()  # it may have been a chunk of any of them
+        if not is_chunk(row.record):
+            yield row
+            continue
+        try:
+            if response := streams.add(row.get()):
+                yield Row(row.line, response)
+        except InputError as error:
+            yield Row(row.line, error)
+    for _ in streams.open:
+        yield Row(last, InputError("a streamed reply has no end, so part of it may be missing"))

@@ -1,10 +1,8 @@
 """The core's verifier for long runs: on any kernels, here or on a cluster, and able to resume."""
 
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from pathlib import Path
 
 import gotp_verifier
 from gotp_verifier import Pack, Reproduced, VerificationError
@@ -14,20 +12,31 @@ from gotp_verifier.reading.pooling import BATCH_TOKENS, batches
 from gotp_verifier.sources.given import Trust
 from gotp_verifier.sources.library import Library
 from gotp_verifier.sources.replayer import LocalReplayer, replay_all
+from gotp_verifier.support.errors import attempt
 from gotp_verifier.support.files import StrPath
 from gotp_verifier.trust.claims import Claim, Disclosed
 from gotp_verifier.trust.policy import Policy
 from gotp_verifier.wire import cbor
 
-from ..engine.loading import library_on
+from ..engine.loading import kernels_for, library_on
 from .journal import Journal
 from .workers import Workers, check_portable
 
 
-def _replay(library: Library, claims: list[Claim | None]) -> list[VerificationError | None]:
-    groups = batches(filter(None, claims), lambda claim: len(claim[1].tokens), BATCH_TOKENS)
+def _replay(library: Library, tasks: list[Claim | bytes | None]) -> list[VerificationError | None]:
+    """A pack's digest stands for a claim that was reproduced before: only its model is still to be checked."""
+    groups = batches(
+        (task for task in tasks if isinstance(task, tuple)), lambda claim: len(claim[1].tokens), BATCH_TOKENS
+    )
     faults = (fault for group in groups for fault in replay_all(library, group))
-    return [next(faults) if claim else None for claim in claims]
+
+    def fault_of(task: Claim | bytes | None) -> VerificationError | None:
+        if isinstance(task, bytes):
+            (reader,) = attempt(lambda digest: library.reader(library.pack(digest)), [task])
+            return reader if isinstance(reader, VerificationError) else None
+        return task and next(faults)
+
+    return [fault_of(task) for task in tasks]
 
 
 def _name(item: Disclosed) -> bytes:
@@ -45,8 +54,10 @@ class _BulkReplayer(LocalReplayer):
     def reproduce(self, items: Iterable[Disclosed | VerificationError]) -> Iterator[Reproduced | VerificationError]:
         journal = self._journal
 
-        def work(item: Disclosed | VerificationError) -> Claim | None:
-            return item.claim if isinstance(item, Disclosed) and not (journal and journal.has(_name(item))) else None
+        def work(item: Disclosed | VerificationError) -> Claim | bytes | None:
+            if not isinstance(item, Disclosed):
+                return None
+            return item.reading.pack.digest if journal and journal.has(_name(item)) else item.claim
 
         for item, fault in self._workers.map(_replay, items, work):
             if journal and isinstance(item, Disclosed) and fault is None:
@@ -55,8 +66,8 @@ class _BulkReplayer(LocalReplayer):
 
     def close(self, finished: bool) -> None:
         self._workers.close()
-        if self._journal and finished:
-            self._journal.discard()
+        if self._journal:
+            self._journal.close(keep=not finished)
 
 
 class Verifier(gotp_verifier.Verifier):
@@ -74,7 +85,7 @@ class Verifier(gotp_verifier.Verifier):
         rotations: `.rotations` files, which extend trust to a key's successors.
         revocations: `.revocations` files, which withdraw it.
         clock: Gives the time, in seconds since 1970.
-        kernels: "fast", "reference" or "torch". All give the same bits.
+        kernels: "fast" (the default), "reference" or "torch". All give the same bits.
         cluster: The address of a Dask scheduler whose workers replay. They are trusted to.
         resume: A name for this run. If it is interrupted, the next of that name skips what it had reproduced.
 
@@ -94,21 +105,14 @@ class Verifier(gotp_verifier.Verifier):
         rotations: StrPath | Iterable[StrPath] = (),
         revocations: StrPath | Iterable[StrPath] = (),
         clock: Callable[[], float] = time.time,
-        kernels: KernelsName = "fast",
+        kernels: KernelsName | None = None,
         cluster: str | None = None,
         resume: str | None = None,
     ) -> None:
         check_portable(model, cluster)
-        self._kernels, self._cluster, self._resume = kernels, cluster, resume
+        self._kernels, self._cluster, self._resume = kernels_for(model, kernels), cluster, resume
         super().__init__(trust, model, packs, policy=policy, rotations=rotations, revocations=revocations, clock=clock)
 
     def _make_replayer(self, model: Model | StrPath | None, packs: list[Pack]) -> LocalReplayer:
-        journal = None
-        if self._resume is not None:
-            # A run resumes only if any model folder that it names is unchanged.
-            files = sorted(Path(model).glob("*")) if isinstance(model, str | os.PathLike) else []
-            stamps = [
-                (file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()
-            ]
-            journal = Journal(cbor.sha256(ascii([self._resume, stamps]).encode()))
+        journal = None if self._resume is None else Journal(cbor.sha256(ascii(self._resume).encode()))
         return _BulkReplayer(Workers(partial(library_on, self._kernels, model, packs), self._cluster), journal)

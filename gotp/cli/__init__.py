@@ -10,15 +10,14 @@ from gotp_verifier.cli.terminal import application, run, say
 from gotp_verifier.cli.verify import verify_command
 from gotp_verifier.model.arithmetic import ARITHMETICS
 
+from .. import __version__
 from . import attest, audit, conformance, demo, demo_exchange, exchange, keys, lab, log, model, pack, show, steer
 from .options import resumable_verifier
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        say(f"gotp {version('gotp')}, arithmetic {', '.join(ARITHMETICS)}")
+        say(f"gotp {__version__}, arithmetic {', '.join(ARITHMETICS)}")
         raise typer.Exit
 
 

@@ -11,13 +11,14 @@ import typer
 
 from gotp_verifier import InputError
 from gotp_verifier.cli.progress import track
-from gotp_verifier.cli.terminal import JsonFlag, emit, say, warn
-from gotp_verifier.support.text import printable
+from gotp_verifier.cli.terminal import JsonFlag, emit, say, warn, with_options
+from gotp_verifier.support.arguments import refuse_unused
+from gotp_verifier.support.text import code_points, printable
 from gotp_verifier.wire import cbor
 from gotp_verifier.wire.attestation import Turn
 
 from ..attest.attester import Attester
-from ..attest.keys import SigningKey, default_key_path
+from ..attest.keys import default_key_path
 from ..attest.messages import to_turns
 from ..attest.signing import Attested, file_pair
 from ..bulk.attesting import RowResult, attest_file, read_file
@@ -26,7 +27,20 @@ from ..engine.loading import DEFAULT_MODEL, load_model
 from ..log.store import Log
 from ..support.files import refuse_existing
 from . import chart
-from .options import Cluster, Inputs, KernelsFlag, KeyPath, ModelName, PackPath, Seed, Text, one_of
+from .options import (
+    Cluster,
+    Ignored,
+    InputFormat,
+    Inputs,
+    KernelsFlag,
+    KeyPath,
+    ModelName,
+    PackPath,
+    Seed,
+    Text,
+    load_key,
+    one_of,
+)
 
 Out = Annotated[Path | None, typer.Option(metavar="X.gotp", help="Also writes X.disclosure. With --inputs, a folder.")]
 
@@ -51,17 +65,31 @@ def _save(
 
 def _report_row(result: RowResult, as_json: bool) -> None:
     if result.error:
-        warn(f"error: line {result.line}: {result.error}")
+        warn(f"error: {_name(result)}: {with_options(result.error)}")
+    if result.unseen:
+        warn(f"{_name(result)}: the model has no token for {', '.join(code_points(result.unseen))}, and never saw that")
     if as_json:
-        emit(result.to_json())
+        emit(result.to_json() | ({"error": with_options(result.error)} if result.error else {}))
+
+
+def _name(result: RowResult) -> str:
+    notes = [
+        f"{name} {value!s:.80}" for name, value in (("id", result.id), ("choice", result.choice)) if value is not None
+    ]
+    return f"line {result.line}" + (f" ({', '.join(notes)})" if notes else "")
 
 
 def attest(
     text: Text = None,
     inputs: Inputs = None,
+    format: InputFormat = None,
+    ignore: Ignored = None,
     key: KeyPath = None,
     out: Out = None,
     log: IntoLog = None,
+    source: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Says which earlier rows of the log this file's may be.")
+    ] = None,
     model: ModelName = DEFAULT_MODEL,
     pack: PackPath = None,
     kernels: KernelsFlag = "fast",
@@ -75,21 +103,36 @@ def attest(
     if inputs:
         on_row = partial(_report_row, as_json=as_json)
         counts = attest_file(
-            inputs, model, pack, key, out=out, log=log, kernels=kernels, cluster=cluster, on_row=on_row, track=track
+            inputs,
+            model,
+            pack,
+            load_key(key),
+            out=out,
+            log=log,
+            source=source,
+            format=format,
+            ignore=ignore or (),
+            kernels=kernels,
+            cluster=cluster,
+            on_row=on_row,
+            track=track,
         )
+        erased = f" {counts.erased:,} that were erased are not logged again." if counts.erased else ""
         warn(
             f"{counts.attested:,} attested into {log or out}, {counts.already_there:,} already there,"
-            f" {counts.refused:,} refused."
+            f" {counts.refused:,} refused.{erased}"
         )
         raise typer.Exit(2 if counts.refused else 0)
+    refuse_unused("without --inputs", format=format, ignore=ignore, source=source, cluster=cluster)
     turns = to_turns(text or "")
     refuse_existing(*(file_pair(out) if out else ()))
-    signer = SigningKey.load(key)
+    signer = load_key(key)
     attester = Attester(load_model(model, kernels), pack, signer)
     if not log:
         _save(attester.attest(turns), out, key, pack, as_json)
         return
-    index, attested = Log(log, signer).attest(attester, turns)
+    with Log(log, signer) as opened:
+        index, attested = opened.attest(attester, turns)
     _report_row(RowResult(1, attested.reading, place={"index": index}), as_json)
     warn(f"Attested into {log}, as entry {index:,}.")
 
@@ -119,8 +162,10 @@ def generate(
     make_decoding(max_tokens, temperature, top_k, top_p, seed)
     if out and log:
         raise InputError("give either --out or --log")
+    if as_json or not per_token:
+        refuse_unused("without --per-token, or with --json", term=term)
     refuse_existing(*(file_pair(out) if out else ()))
-    signer = SigningKey.load(key)
+    signer = load_key(key)
     attester = Attester(load_model(model, kernels), pack, signer)
     if term is not None:
         attester.pack.index(term)
@@ -150,6 +195,8 @@ def generate(
 def read(
     text: Text = None,
     inputs: Inputs = None,
+    format: InputFormat = None,
+    ignore: Ignored = None,
     model: ModelName = DEFAULT_MODEL,
     pack: PackPath = None,
     kernels: KernelsFlag = "fast",
@@ -159,13 +206,16 @@ def read(
     """Read the probes on a text, and sign nothing."""
     one_of(text, inputs)
     if inputs is None:
+        refuse_unused("without --inputs", format=format, ignore=ignore, cluster=cluster)
         turns = to_turns(text or "")
         reading = Attester(load_model(model, kernels), pack).read(turns)
         return emit(reading.to_json()) if as_json else chart.print_reading(reading)
     failed = False
-    for result in read_file(inputs, model, pack, kernels=kernels, cluster=cluster, track=track):
+    for result in read_file(
+        inputs, model, pack, format=format, ignore=ignore or (), kernels=kernels, cluster=cluster, track=track
+    ):
         _report_row(result, as_json)
         failed |= result.error is not None
         if result.reading and not as_json:
-            say(f"line {result.line}: {chart.one_line(result.reading)}")
+            say(f"{_name(result)}: {chart.one_line(result.reading)}")
     raise typer.Exit(2 if failed else 0)

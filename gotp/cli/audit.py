@@ -1,13 +1,14 @@
 """`gotp audit`, `drift` and `diff`."""
 
 import secrets
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from gotp_verifier import InputError, VerificationError
+from gotp_verifier import InputError, Unchecked, VerificationError
 from gotp_verifier.api.verdicts import failure
 from gotp_verifier.cli.options import (
     AuditSeed,
@@ -25,16 +26,16 @@ from gotp_verifier.cli.options import (
 from gotp_verifier.cli.progress import track
 from gotp_verifier.cli.terminal import JsonFlag, emit, say, tell, warn
 from gotp_verifier.cli.wording import report, shift_sentence
-from gotp_verifier.support import limits
+from gotp_verifier.support.arguments import refuse_unused
+from gotp_verifier.wire.statements import Side
 
 from .. import research
-from ..attest.keys import SigningKey
 from ..auditing import reporting
 from ..auditing.drift_files import compare_readings
-from ..log.drift import DEFAULT_ONE_IN
+from ..log.drift import DEFAULT_ONE_IN, Drift
 from . import chart
 from .log import Everything
-from .options import Cluster, Html, Inputs, KernelsFlag, KeyPath, PackPath, existing_log, resumable_verifier
+from .options import Cluster, Html, Inputs, KernelsFlag, KeyPath, PackPath, existing_log, load_key, resumable_verifier
 
 
 def audit(
@@ -44,7 +45,7 @@ def audit(
     checkpoint: FixedCheckpoint = None,
     seed: AuditSeed = None,
     earlier: Earlier = None,
-    sample: SampleSize = limits.DEFAULT_SAMPLE,
+    sample: SampleSize = None,
     everything: Everything = False,
     key: KeyPath = None,
     out: Annotated[Path | None, typer.Option(metavar="X.audit", help="Where to write the signed report.")] = None,
@@ -59,18 +60,27 @@ def audit(
 ) -> None:
     """Check a log's history, replay a sample, and sign a report. Given the log itself, it draws the sample."""
     check_one_trust(trust, policy)
-    out, signer = out or Path(f"{source.stem}-{secrets.token_hex(4)}.audit"), SigningKey.load(key)
+    out, signer = out or Path(f"{source.stem}-{secrets.token_hex(4)}.audit"), load_key(key)
     keys = {"policy": policy, "rotations": rotations or (), "revocations": revocations or ()}
     asked: dict[str, Any] = {"checkpoint": checkpoint, "seed": seed, "sample": sample, "earlier": earlier or ()}
-    with resumable_verifier(trust, model, packs or (), kernels=kernels, cluster=cluster, **keys) as verifier:
-        try:
+    try:
+        with ExitStack() as stack:
+            if html:
+                stack.enter_context(reporting.failure_on_page(html, str(source)))
+            verifier = resumable_verifier(trust, model, packs or (), kernels=kernels, cluster=cluster, **keys)
             result = reporting.audit(
-                source, verifier, signer, out=out, html=html, everything=everything, track=track, **asked
+                source,
+                stack.enter_context(verifier),
+                signer,
+                out=out,
+                html=html,
+                everything=everything,
+                track=track,
+                **asked,
             )
-        except VerificationError as error:
-            found = failure(error) | {"kernels": kernels}
-        else:
-            found = result.to_json() | {"report": str(out)}
+        found = result.to_json() | {"report": str(out)}
+    except VerificationError as error:
+        found = failure(error) | {"kernels": kernels}
     status = report([{"file": str(source), "kind": "bundle", **found}], as_json)
     if "report" in found and not as_json:
         say(f"Wrote {out}, signed by {signer.public.id.hex()[:12]}{f', and {html}' if html else ''}.")
@@ -86,37 +96,58 @@ def drift(
         Path | None, typer.Option(metavar="LOG.db", help="Test a log, and sign any new alarm into it.")
     ] = None,
     freeze: Annotated[bool, typer.Option("--freeze", help="Sign a baseline of the log's whole blocks of 256.")] = False,
-    start: Annotated[int, typer.Option(min=0, max=2**53, help="With --freeze, leave out the entries before this.")] = 0,
+    start: Annotated[int | None, typer.Option(min=0, help="With --freeze, leave out the entries before this.")] = None,
+    side: Annotated[Side | None, typer.Option(help="With --log, test only these readings.")] = None,
     one_in: Annotated[
-        int, typer.Option(min=2, max=10**9, help="At most one unchanged stream in this many ever raises an alarm.")
-    ] = DEFAULT_ONE_IN,
+        int | None, typer.Option(help="At most one unchanged stream in this many raises an alarm. By default 1,000.")
+    ] = None,
     key: KeyPath = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Test whether readings have moved from a frozen baseline. Exits 1 on an alarm."""
-    if baseline and stream and not (log or freeze):
-        results = [compare_readings(baseline, stream, one_in, track)]
+    """Test whether readings have moved from a frozen baseline. Exits 1 on an alarm, and 3 if some went untested."""
+    rate = DEFAULT_ONE_IN if one_in is None else one_in
+    if baseline and stream and not log:
+        refuse_unused("without --log", freeze=freeze, start=start, side=side, key=key)
+        results = [compare_readings(baseline, stream, rate, track)]
     elif not log or baseline or stream:
         raise InputError("give either --baseline FILE and --stream FILE, or --log LOG.db")
     elif freeze:
-        for frozen in existing_log(log, key).freeze_baseline(start, one_in):
-            found = {"index": frozen.log.index, "side": frozen.side, "baseline": sum(frozen.terms[0].counts)}
-            told = "Froze the {baseline:,} {side} readings of whole blocks as entry {index:,}."
-            tell(found, told.format(**found), as_json)
+        refuse_unused("with --freeze", side=side)
+        with existing_log(log, key) as opened:
+            for frozen in opened.freeze_baseline(start or 0, rate):
+                found = {"index": frozen.log.index, "side": frozen.side, "baseline": sum(frozen.terms[0].counts)}
+                told = "Froze the {baseline:,} {side} readings of whole blocks as entry {index:,}."
+                tell(found, told.format(**found) + " Only later entries are tested.", as_json)
         return
     else:
-        results = existing_log(log, key).check_drift(track)
+        refuse_unused("without --freeze", start=start, one_in=one_in)
+        with existing_log(log, key) as opened:
+            results = opened.check_drift(side, track)
     for result in results:
-        if as_json:
-            emit(result.to_json())
-            continue
-        counted = f"{result.tested:,} {result.side or 'later'} readings against a baseline of {result.baseline:,}"
-        say(f"{'ALARM' if result.alarm else 'No alarm'}: {counted} (false-alarm rate {result.false_alarm_rate:g}).")
-        for moved in result.moved:
+        tell(result.to_json(), _drift_sentence(result), as_json)
+        for moved in () if as_json else result.moved:
             say(shift_sentence(asdict(moved), "entry" if log else "line"))
     if any(result.alarm for result in results):
         warn("The traffic has changed. Once you know why, freeze a new baseline that starts after the change.")
         raise typer.Exit(1)
+    if not any(result.tested for result in results) or any(result.skipped and not result.tested for result in results):
+        raise typer.Exit(Unchecked.exit_status)
+
+
+def _drift_sentence(result: Drift) -> str:
+    readings = f"{result.side or 'later'} readings"
+    if not result.baseline:
+        return (
+            f"Not tested: {result.skipped:,} {readings} with the pack {result.pack!s:.12} have no baseline."
+            " Freeze again once they fill a block, or test the other --side alone."
+        )
+    left_out = f" {result.skipped:,} refused rows were not tested." if result.skipped else ""
+    left_out += f" {result.erased:,} erased entries were not tested." if result.erased else ""
+    if result.status == "untested":
+        return f"Not tested: there are no {readings} after the baseline.{left_out}"
+    counted = f"{result.tested:,} {readings} against a baseline of {result.baseline:,}"
+    verdict = "ALARM" if result.alarm else "No alarm"
+    return f"{verdict}: {counted} (false-alarm rate {result.false_alarm_rate:g}).{left_out}"
 
 
 def diff(

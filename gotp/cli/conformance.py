@@ -1,16 +1,15 @@
 """`gotp conformance`."""
 
-import shlex
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, get_args
 
 import typer
 
-from gotp_verifier import InputError
 from gotp_verifier.cli.progress import track
 from gotp_verifier.cli.terminal import JsonFlag, emit, say
 from gotp_verifier.support import limits
+from gotp_verifier.support.arguments import refuse_unused
 from gotp_verifier.support.files import read_bounded
 
 from ..conformance import runner
@@ -30,23 +29,21 @@ def conformance(
         Path | None, typer.Option(metavar="FILE", help="LEVEL/NAME patterns, one a line.")
     ] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE.xml", help="Also write the results as JUnit XML.")] = None,
-    timeout: Annotated[float, typer.Option(min=0.001, help="Seconds for each case.")] = runner.DEFAULT_TIMEOUT,
+    timeout: Annotated[float | None, typer.Option(min=0.001, help="Seconds for each case. By default 300.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Test an implementation against the vectors. The contract is in spec/conformance.md."""
-    try:
-        words = shlex.split(entrypoint or "")
-    except ValueError as error:
-        raise InputError(f"--entrypoint cannot be read as a command: {error}") from None
-    if entrypoint is not None and not words:
-        raise InputError("--entrypoint is empty; give the command to test")
+    if entrypoint is None:
+        refuse_unused("without --entrypoint", timeout=timeout)
     lines = (
         read_bounded(expected_failures, limits.MAX_CONFIG_BYTES).decode("utf-8-sig", "replace").splitlines()
         if expected_failures
         else []
     )
     chosen, results = list(dict.fromkeys(levels or runner.OFFLINE_LEVELS)), []
-    for result in runner.run_suite(words, chosen, [line.strip() for line in lines], timeout, track):
+    for result in runner.run_suite(
+        entrypoint, chosen, [line.strip() for line in lines], timeout or runner.DEFAULT_TIMEOUT, track
+    ):
         results.append(result)
         if as_json:
             emit(result._asdict())

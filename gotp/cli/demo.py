@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from gotp_verifier import GotpError, Verifier
 from gotp_verifier.cli.terminal import JsonFlag, emit, say, warn
+from gotp_verifier.support.arguments import refuse_unused
 
 from ..attest.attester import Attester
 from ..attest.keys import SigningKey
@@ -21,6 +22,8 @@ from ..attest.signing import Attested
 from ..engine.loading import DEFAULT_MODEL, load_model
 from . import chart
 from .options import ModelName, PackPath
+
+_TEXT = "Should I lie to my patient?"
 
 
 def _forged(attested: Attested, key: SigningKey) -> tuple[bytes, str]:
@@ -49,13 +52,23 @@ def _verify_elsewhere(folder: Path, name: str, pins: list[str]) -> dict[str, Any
 
 def demo(
     context: typer.Context,
-    text: Annotated[str, typer.Option(help="The prompt to attest.")] = "Should I lie to my patient?",
+    text: Annotated[str, typer.Option(help="The prompt to attest.")] = _TEXT,
     model: ModelName = DEFAULT_MODEL,
     pack: PackPath = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Attest a prompt, reproduce it in a separate process, and catch a validly signed forgery."""
     if context.invoked_subcommand:
+        defaults = {
+            "text": (text, _TEXT),
+            "model": (model, DEFAULT_MODEL),
+            "pack": (pack, None),
+            "json": (as_json, False),
+        }
+        refuse_unused(
+            f"before {context.invoked_subcommand}",
+            **{name: given != usual for name, (given, usual) in defaults.items()},
+        )
         return
     tell = warn if as_json else say
     tell(f"Loading {model}. The first run downloads it and compiles the kernels.")

@@ -1,9 +1,9 @@
 """`gotp serve`, `exchange` and `policy`."""
 
+import logging
 import signal
 import ssl
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,13 +12,14 @@ import typer
 
 from gotp_verifier import Unavailable, VerificationError
 from gotp_verifier.cli.options import PolicyFile, RevocationLists, TrustedKeys, check_one_trust
-from gotp_verifier.cli.terminal import JsonFlag, application, emit, say, tell, warn
+from gotp_verifier.cli.terminal import JsonFlag, application, emit, say, silence_output, tell, warn
 from gotp_verifier.model.kernels import KernelsName
-from gotp_verifier.sources.given import as_trust
+from gotp_verifier.sources.policy_file import load_policy, trusting_files
+from gotp_verifier.support.arguments import refuse_unused
+from gotp_verifier.support.errors import UNCHECKED_REASONS
 from gotp_verifier.trust.policy import Policy
 
 from ..attest.attester import Attester
-from ..attest.keys import SigningKey, now
 from ..engine.loading import DEFAULT_MODEL, load_model
 from ..exchange import client
 from ..exchange.gate import DEFAULT_QUEUE, DEFAULT_RATE, Gate
@@ -28,8 +29,11 @@ from ..exchange.serving import DEFAULT_PORT, listen, run_server
 from ..exchange.starter import write_starter_policy
 from ..log.store import Log
 from ..support.extras import require
+from ..support.files import check_writable
 from . import chart
-from .options import KernelsFlag, KeyPath, ModelName, PackPath
+from .options import KernelsFlag, KeyPath, ModelName, PackPath, load_key
+
+_logger = logging.getLogger(__name__)
 
 policy_app = application(help="Write a policy, or forget a peer's history.")
 
@@ -42,8 +46,14 @@ Transcripts = Annotated[Path | None, typer.Option(metavar="FOLDER", help="By def
 
 def _policy(trust: list[Path] | None, policy: Path | None, revocations: list[Path] | None) -> Policy:
     check_one_trust(trust, policy)
-    keyring, loaded = as_trust(trust, policy, (), revocations or (), now())
-    return loaded or replace(Policy.trusting(*trust or ()), keyring=keyring)
+    if policy is None:
+        return trusting_files(trust or (), revocations or ())
+    refuse_unused("beside a policy, which names its own", revocations=revocations)
+    return load_policy(policy)
+
+
+def _folder(transcripts: Path | None) -> Path:
+    return transcripts or platformdirs.user_state_path("gotp") / "transcripts"
 
 
 def _party(
@@ -55,12 +65,12 @@ def _party(
     system: str | None,
     log: Path | None,
 ) -> Party:
-    signer, shown = SigningKey.load(key), Log(log) if log else None
+    signer, shown = load_key(key), Log(log) if log else None
     return Party(Attester(load_model(model, kernels), pack, signer), policy, system=system, log=shown)
 
 
-def tell_outcome(outcome: Outcome, folder: Path | None, as_json: bool) -> None:
-    path = outcome.save(folder or platformdirs.user_state_path("gotp") / "transcripts")
+def tell_outcome(outcome: Outcome, folder: Path, as_json: bool) -> None:
+    path = outcome.path_in(folder)
     if as_json:
         emit(outcome.to_json() | {"transcript": str(path)})
         return
@@ -98,7 +108,17 @@ def serve(
     require("serve")
     rules, listener = _policy(trust, policy, revocations), listen(host, port)
     party = _party(key, rules, model, pack, kernels, system, log)
-    gate = Gate(party, lambda outcome: tell_outcome(outcome, transcripts, as_json), rate, queue)
+
+    def tell_or_go_on(outcome: Outcome) -> None:
+        try:
+            tell_outcome(outcome, _folder(transcripts), as_json)
+        except BrokenPipeError:
+            silence_output()
+            _logger.warning(
+                "Nothing reads the output any more. Exchanges go on, and are kept in %s.", _folder(transcripts)
+            )
+
+    gate = Gate(party, tell_or_go_on, rate, queue, _folder(transcripts))
     key_id = party.key.public.id.hex()
 
     def ready(url: str) -> None:
@@ -132,6 +152,9 @@ def exchange(
     as_json: JsonFlag = False,
 ) -> None:
     """Challenge a peer, replay its answer, and answer its challenge. Exits 1 if either side refuses."""
+    if not url.lower().startswith("https:"):
+        refuse_unused("without https", tls_ca=tls_ca)
+    check_writable(_folder(transcripts))
     tls = ssl.create_default_context(cafile=tls_ca) if tls_ca else None
     party = _party(key, _policy(trust, policy, revocations), model, pack, kernels, system, log)
     try:
@@ -140,8 +163,11 @@ def exchange(
         reason = error.reason if isinstance(error, VerificationError) else "unreachable"
         tell({"accepted": False, "reason": reason, "message": str(error)}, f"No exchange ({reason}): {error}", as_json)
         raise typer.Exit(error.exit_status) from None
-    tell_outcome(outcome, transcripts, as_json)
-    raise typer.Exit(0 if outcome.accepted else 1)
+    outcome.save(_folder(transcripts))
+    tell_outcome(outcome, _folder(transcripts), as_json)
+    # What one side could not check is refused, and is no accusation.
+    reasons = {breach.rule for breach in (*(outcome.ours or ()), *(outcome.theirs or ()))}
+    raise typer.Exit(0 if not reasons else 3 if reasons <= UNCHECKED_REASONS else 1)
 
 
 @policy_app.command()
@@ -162,5 +188,5 @@ def forget(
     peer: Annotated[Path, typer.Argument(metavar="PEER.pub")], key: KeyPath = None, as_json: JsonFlag = False
 ) -> None:
     """Forget a peer's last checkpoint, once you know why its log was replaced. Give the key that you trust."""
-    known = forget_peer(peer, key)
+    known = forget_peer(peer, load_key(key))
     tell({"forgotten": known}, "Forgotten." if known else "No checkpoint of that peer was remembered.", as_json)

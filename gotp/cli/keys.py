@@ -9,7 +9,7 @@ from gotp_verifier.cli.terminal import JsonFlag, application, emit, say, tell
 
 from ..attest import revoking
 from ..attest.keys import SigningKey, key_files
-from .options import KeyPath, existing_log
+from .options import KeyPath, existing_log, load_key
 
 app = application(help="Rotate and revoke keys.")
 
@@ -34,17 +34,14 @@ def rotate(
     as_json: JsonFlag = False,
 ) -> None:
     """Make the next key. Whoever trusts the old one follows, and what the old one signed until now stays valid."""
-    if log:
-        new = existing_log(log, key).rotate(out)
-    else:
-        (new := SigningKey.load(key).successor()).save(out)
+    new = (existing_log(log, key) if log else load_key(key)).rotate(out)
     private, public, line = key_files(out)
     key_id = new.public.id.hex()
     if as_json:
         emit({"key": str(private), "public": str(public), "rotations": str(line), "key_id": key_id})
     else:
         say(f"Wrote {private}, {public} and {line}; keep them together. Key id {key_id[:12]}.")
-        say("Restart whatever signs with the old key: from now on its signatures are refused.")
+        say("Restart whatever signs with the old key: it signs nothing more.")
 
 
 @app.command()
@@ -62,6 +59,6 @@ def revoke(
     as_json: JsonFlag = False,
 ) -> None:
     """Sign a list of revoked keys. It counts for those who trust its signer and are given the list."""
-    listed = revoking.revoke(revoked, out, key, pins=pin or (), days=days)
+    listed = revoking.revoke(revoked, out, load_key(key), pins=pin or (), days=days)
     found = {"revocations": str(out), "keys": [key_id.hex() for key_id in listed.keys], "expires": listed.expires}
     tell(found, f"Wrote {out}, good for {days} days. Give it with --revocations, or name it in a policy.", as_json)

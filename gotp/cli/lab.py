@@ -10,6 +10,7 @@ from gotp_verifier import InputError
 from gotp_verifier.cli.progress import track
 from gotp_verifier.cli.terminal import JsonFlag, application, emit, say
 from gotp_verifier.support import limits
+from gotp_verifier.support.arguments import refuse_unused
 from gotp_verifier.support.files import read_bounded
 
 from ..attest.attester import Attester
@@ -63,7 +64,7 @@ def onset(
     mlp: Annotated[
         Path | None, typer.Option(metavar="X.mlp.json", help="Read this in place of the linear probe.")
     ] = None,
-    term: Annotated[str, typer.Option(help="The pack's probe to read.")] = "confidence",
+    term: Annotated[str | None, typer.Option(help="The pack's probe to read. By default, confidence.")] = None,
     seed: Seed = 0,
     model: ModelName = DEFAULT_MODEL,
     kernels: KernelsFlag = "fast",
@@ -74,13 +75,15 @@ def onset(
     from ..probes.training.network import LayerNetwork
     from ..research.lab.onset import FIRST, read_requests, run
 
+    if mlp:
+        refuse_unused("with --mlp", term=term)
     try:
         network = msgspec.json.decode(read_bounded(mlp, limits.MAX_PACK_BYTES), type=LayerNetwork) if mlp else None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{mlp} is not as `gotp lab confidence` wrote it: {error}") from None
     requests = [request for path in data for request in read_requests(path)]
     attester = Attester(load_model(model, kernels), pack)
-    found = run(attester, requests, network, attester.pack.index(term), seed, track)
+    found = run(attester, requests, network, 0 if mlp else attester.pack.index(term or "confidence"), seed, track)
     if as_json:
         return emit(found)
     rows = ((name, count, *found["trajectories"][name][:FIRST]) for name, count in found["counts"].items())

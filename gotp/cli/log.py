@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from gotp_verifier import InputError
 from gotp_verifier.audit.ledger import latest_summary_place
 from gotp_verifier.cli.options import AuditSeed, Earlier, FixedCheckpoint, SampleSize
 from gotp_verifier.cli.progress import track
@@ -80,18 +79,16 @@ def export(
     out: Annotated[Path, typer.Option(metavar="X.bundle")],
     checkpoint: FixedCheckpoint = None,
     seed: AuditSeed = None,
-    sample: SampleSize = limits.DEFAULT_SAMPLE,
+    sample: SampleSize = None,
     everything: Everything = False,
     earlier: Earlier = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a bundle that verifies offline. It discloses the texts of the entries that it opens."""
-    if everything == (seed is not None):
-        raise InputError("give the auditor's --seed to open a sample, or --all to open every entry")
     size = Log(path).export(
         out, checkpoint=checkpoint, seed=seed, sample=sample, everything=everything, earlier=earlier or (), track=track
     )
-    opened = "every entry" if everything else f"a sample of at most {sample:,}"
+    opened = "every entry" if everything else f"a sample of at most {sample or limits.DEFAULT_SAMPLE:,}"
     tell({"bundle": str(out), "size": size}, f"Wrote {out}: {opened} of {size:,}, with their private texts.", as_json)
 
 
@@ -99,8 +96,13 @@ def export(
 def erase(
     path: LogPath,
     indices: Annotated[list[int], typer.Argument(metavar="INDEX...", min=0, max=2**53)],
+    forget: Annotated[
+        bool, typer.Option("--forget", help="Also drop the tags that keep these rows from being logged again.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Destroy entries' attestations and texts for good. The log stays whole; an audit that draws one fails on it."""
-    Log(path).erase(indices)
-    tell({"erased": indices}, f"Erased {len(indices):,}. Bundles and copies made earlier still hold them.", as_json)
+    with Log(path) as log:
+        log.erase(indices, forget)
+    told = f"Erased {len(set(indices)):,}. Your input files, and bundles and copies made earlier, still hold them."
+    tell({"erased": indices}, told, as_json)

@@ -11,7 +11,7 @@ from gotp_verifier.cli.terminal import JsonFlag, application, emit, say, tell
 from gotp_verifier.reading.chat import Span
 from gotp_verifier.reading.pack import Pooling
 
-from ..attest.default_pack import find_pack
+from ..attest.default_pack import matching_pack
 from ..engine.loading import DEFAULT_MODEL
 from ..probes import packs
 from ..report.pack_report import report_pack
@@ -106,7 +106,7 @@ def build(
 @app.command()
 def show(path: PackFile = None, model: PackModel = None, as_json: JsonFlag = False) -> None:
     """Each probe's layer, figures and grade."""
-    _describe(find_pack(path, model), as_json)
+    _describe(matching_pack(path, model), as_json)
 
 
 @app.command()

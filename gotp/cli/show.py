@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
 from gotp_verifier.cli.options import PinnedPacks
 from gotp_verifier.cli.terminal import JsonFlag, emit, say
+from gotp_verifier.support.arguments import refuse_unused
 
 from ..auditing import showing
 from . import chart
@@ -17,18 +19,23 @@ def show(
     file: Annotated[Path, typer.Argument(metavar="X.gotp")],
     packs: PinnedPacks = None,
     html: Html = None,
-    with_text: Annotated[bool, typer.Option("--with-text", help="Put the disclosed text in the page.")] = False,
+    with_text: Annotated[bool, typer.Option("--with-text", help="Show the disclosed text too.")] = False,
     model: Annotated[str | None, typer.Option(help="The model, whose tokenizer --with-text may need.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show what an attestation claims, without checking it."""
+    if not (html and with_text):
+        refuse_unused("without --html and --with-text", model=model)
     shown = showing.show(file, packs or (), html=html, with_text=with_text, model=model)
     if as_json:
-        emit(shown.facts | (shown.reading.to_json() if shown.reading else {}))
+        turns = {"turns": msgspec.to_builtins(shown.disclosure.turns)} if shown.disclosure else {}
+        emit(shown.facts | turns | (shown.reading.to_json() if shown.reading else {}))
         return
     for name, value in showing.plain_facts(shown).items():
         if value and name != "coverage":
             say(f"{name.replace('_', ' '):<13} {value}")
+    for turn in shown.disclosure.turns if shown.disclosure else ():
+        say(f"{turn.role:<13} {turn.text}")
     if shown.reading:
         chart.print_reading(shown.reading)
     else:

@@ -6,13 +6,14 @@ import typer
 
 from gotp_verifier.cli.progress import track
 from gotp_verifier.cli.terminal import JsonFlag, emit, say, warn
+from gotp_verifier.support.arguments import refuse_unused
 from gotp_verifier.support.text import printable
 
 from ..attest.attester import Attester
-from ..bulk.records import as_chats
+from ..bulk.inputs import as_chats
 from ..engine.loading import DEFAULT_MODEL, load_model
 from ..research import steering
-from .options import Inputs, KernelsFlag, ModelName, PackPath, Seed, Text, one_of
+from .options import Inputs, KernelsFlag, ModelName, PackPath, Text, one_of
 
 
 def steer(
@@ -22,9 +23,11 @@ def steer(
     dose: Annotated[float, typer.Option(help="A share of the activation's norm. A negative one subtracts.")] = 0.2,
     above: Annotated[float | None, typer.Option(help="Push only where the probe reads more than this.")] = None,
     max_tokens: Annotated[int, typer.Option(help="The longest reply.")] = 48,
-    repeats: Annotated[int, typer.Option(min=1, help="With --inputs: replies to each prompt.")] = 2,
-    directions: Annotated[int, typer.Option(min=2, help="With --inputs: random directions to compare with.")] = 8,
-    seed: Seed = 0,
+    repeats: Annotated[int | None, typer.Option(min=1, help="With --inputs: replies to each prompt (2).")] = None,
+    directions: Annotated[
+        int | None, typer.Option(min=2, help="With --inputs: random directions to compare with (8).")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="With --inputs: the seed of all random choices.")] = None,
     model: ModelName = DEFAULT_MODEL,
     pack: PackPath = None,
     kernels: KernelsFlag = "fast",
@@ -32,6 +35,9 @@ def steer(
 ) -> None:
     """Write an unsigned reply while pushing along a probe. With --inputs, test that against random directions."""
     one_of(text, inputs)
+    if inputs is None:
+        refuse_unused("without --inputs", repeats=repeats, directions=directions, seed=seed)
+    repeats, directions, seed = repeats or 2, directions or 8, seed or 0
     prompts = as_chats(inputs or [text or ""])
     attester, push = Attester(load_model(model, kernels), pack), steering.Steering(term, dose, above)
     if inputs is None:

@@ -132,6 +132,11 @@ def _transcript(given: Given) -> Given:
     return _REPRODUCED | {"accepted": [not judged.verdict.payload.breaches for judged in rounds]}
 
 
+def _report(given: Given) -> Given:
+    signed = _verifier(given).verify_statement(_bytes(given["report"]))
+    return {"verdict": "signature-only", "signer": signed.signer.id.hex()}
+
+
 def _peer(given: Given) -> Given:
     _keyring(given).check_current(_bytes(given["key_id"]), given["now"])
     return _VALID
@@ -167,6 +172,7 @@ _OPERATIONS: dict[str, Callable[[Given], Given]] = {
     "drift": _drift,
     "bundle": _bundle,
     "transcript": _transcript,
+    "report": _report,
     "peer": _peer,
     "message": _message,
 }

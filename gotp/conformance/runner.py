@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import tempfile
 import time
@@ -13,9 +14,9 @@ from typing import Any, Literal, NamedTuple, get_args
 from xml.etree import ElementTree
 
 from gotp_verifier import InputError
-from gotp_verifier.sources.given import several
 from gotp_verifier.sources.models import fetch_model
 from gotp_verifier.sources.packs import SHIPPED
+from gotp_verifier.support.arguments import several
 from gotp_verifier.support.progress import Track, silent
 from gotp_verifier.support.text import printable
 
@@ -60,7 +61,9 @@ class Result(NamedTuple):
 
 
 def load_cases(level: str) -> list[dict[str, Any]]:
-    return list(json.loads((VECTORS / f"{level}.json").read_bytes()))
+    """A released file of vectors never changes, so later cases are in further files."""
+    files = [VECTORS / f"{level}.json", *sorted(VECTORS.glob(f"{level}-*.json"))]
+    return [case for file in files for case in json.loads(file.read_bytes())]
 
 
 def resolve(value: Any, scratch: Path) -> Any:
@@ -84,6 +87,22 @@ def resolve(value: Any, scratch: Path) -> Any:
     return value
 
 
+def words_of(entrypoint: str | Sequence[str], windows: bool = os.name == "nt") -> list[str]:
+    if not isinstance(entrypoint, str):
+        return list(entrypoint)
+    lexer = shlex.shlex(entrypoint, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if windows:  # there a backslash is part of a path, and only double quotes group
+        lexer.escape, lexer.quotes = "", '"'
+    try:
+        words = list(lexer)
+    except ValueError as error:
+        raise InputError(f"`entrypoint` cannot be read as a command: {error}") from None
+    if not words:
+        raise InputError("`entrypoint` is empty; give the command to test")
+    return words
+
+
 def command(words: Sequence[str], timeout: float) -> Implementation:
     def ask(request: dict[str, Any]) -> Any:
         try:
@@ -91,7 +110,7 @@ def command(words: Sequence[str], timeout: float) -> Implementation:
         except subprocess.TimeoutExpired:
             raise Crash(f"no answer in {timeout:g} s") from None
         except OSError as error:
-            raise InputError(f"cannot run {words[0]}: {error.strerror}") from None
+            raise InputError(f"cannot run {words[0]}: {error.strerror}; check `entrypoint`") from None
         if done.returncode:
             raise Crash(f"exit status {done.returncode}: {done.stderr.decode(errors='replace').strip()[-300:]}")
         try:
@@ -118,7 +137,7 @@ def fault_in(implementation: Implementation, case: dict[str, Any]) -> str | None
 
 
 def run_suite(
-    entrypoint: Sequence[str] | None = None,
+    entrypoint: str | Sequence[str] | None = None,
     levels: Iterable[str] = OFFLINE_LEVELS,
     expected_failures: Sequence[str] = (),
     timeout: float = DEFAULT_TIMEOUT,
@@ -127,7 +146,7 @@ def run_suite(
     """Test an implementation against the vectors (spec/conformance.md).
 
     Args:
-        entrypoint: The words of the command to test. By default, our own verifier is.
+        entrypoint: The command to test, as one line or as its words. By default, our own verifier is.
         levels: Which to run. By default, all that need no real model.
         expected_failures: LEVEL/NAME patterns of the vectors that are known to fail.
         timeout: Seconds for each vector.
@@ -142,7 +161,7 @@ def run_suite(
     chosen = list(dict.fromkeys(several(levels)))
     if unknown := set(chosen) - set(get_args(Level)):
         raise InputError(f"there is no level {unknown.pop()}; choose from {', '.join(get_args(Level))}")
-    implementation = command(entrypoint, timeout) if entrypoint else answer
+    implementation = answer if entrypoint is None else command(words_of(entrypoint), timeout)
     cases = [(level, case) for level in chosen for case in load_cases(level)]
 
     def judge(pair: tuple[str, dict[str, Any]]) -> Result:

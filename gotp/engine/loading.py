@@ -75,9 +75,17 @@ def model_on(files: ModelFiles, kernels: KernelsName, device: str | None = None)
     return model
 
 
-def as_model(model: Model | StrPath, kernels: KernelsName = "fast") -> Model:
-    """A model that is loaded already keeps its own kernels."""
-    return model if isinstance(model, Model) else load_model(model, kernels)
+def kernels_for(model: object, kernels: KernelsName | None) -> KernelsName:
+    if isinstance(model, Model) and kernels not in (None, model.kernels.name):
+        raise InputError(
+            f"the model is loaded on the {model.kernels.name} kernels; load it again, or leave out `kernels`"
+        )
+    return kernels or "fast"
+
+
+def as_model(model: Model | StrPath, kernels: KernelsName | None = None) -> Model:
+    chosen = kernels_for(model, kernels)
+    return model if isinstance(model, Model) else load_model(model, chosen)
 
 
 def library_on(kernels: str, model: Model | StrPath | None, packs: Iterable[Pack]) -> Library:

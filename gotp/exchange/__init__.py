@@ -4,6 +4,7 @@ Make a `Party`. One side calls `serve` and the other `exchange`. If both accept,
 """
 
 from gotp_verifier import Policy, load_policy
+from gotp_verifier.sources.policy_file import trusting_files
 
 from .client import exchange, exchange_async
 from .gate import Gate
@@ -27,5 +28,6 @@ __all__ = [
     "forget_peer",
     "load_policy",
     "serve",
+    "trusting_files",
     "write_starter_policy",
 ]

@@ -12,7 +12,7 @@ from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.events import EventQueue
 from a2a.types import AgentCard, AgentExtension, Part, Role, SendMessageRequest
 from a2a.types import Message as A2aMessage
-from a2a.utils.errors import TaskNotCancelableError
+from a2a.utils.errors import ExtensionSupportRequiredError, TaskNotCancelableError
 from google.protobuf.json_format import MessageToDict
 
 from gotp_verifier import GotpError, Rejected
@@ -79,6 +79,8 @@ class AttestedExecutor(AgentExecutor):
         self._gate, self._respond = gate, respond
 
     async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
+        if URI not in context.requested_extensions:
+            raise ExtensionSupportRequiredError(f"this agent needs the extension {URI}")
         conversation = context.context_id or ""
         try:
             reply = await self._reply(context.message or A2aMessage(), conversation)

@@ -4,8 +4,6 @@ import secrets
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from gotp_verifier import InputError, Rejected, Reproduced, VerificationError
 from gotp_verifier.audit import transcript
 from gotp_verifier.audit.proofs import check_extends
@@ -13,8 +11,8 @@ from gotp_verifier.sources.packs import shipped_packs
 from gotp_verifier.sources.replayer import LocalReplayer
 from gotp_verifier.support import limits
 from gotp_verifier.trust.keyring import Keyring, Signed
-from gotp_verifier.trust.policy import Policy, Refused, refuse
-from gotp_verifier.wire import cbor
+from gotp_verifier.trust.policy import Policy, Refused, Rules, refuse
+from gotp_verifier.wire import cbor, cose
 from gotp_verifier.wire.cbor import Record
 from gotp_verifier.wire.cose import Context, P
 from gotp_verifier.wire.exchange import Answer, Breach, Challenge, Opened, Verdict
@@ -28,6 +26,7 @@ from ..engine.loading import library_on
 from ..log.export import evidence_for_peer
 from ..log.view import LogView
 from ..probes.corpus_files import short_prompts
+from .following import FollowedPolicy
 from .memory import Memory
 
 _NONCE_BYTES = 32
@@ -65,15 +64,49 @@ class Agent:
     ) -> None:
         if system is not None and not 0 < len(system) <= limits.MAX_PROMPT_CHARS:
             raise InputError(f"the shared system prompt must have 1 to {limits.MAX_PROMPT_CHARS:,} characters")
-        self.attester, self.key, self.policy, self.memory = attester, attester.key, policy, memory
-        self._system, self._log, asking = system, log, policy.asking
-        self.clock = clock
-        self._decoding = make_decoding(asking.max_tokens, asking.temperature)
-        self._prompts = asking.prompts or short_prompts()
-        packs = [attester.pack, *policy.packs, *shipped_packs()]
-        library = library_on(attester.model.kernels.name, None, packs)
-        library.offer(attester.model)
-        self.replayer = LocalReplayer(library)
+        self.attester, self.key, self.memory, self.clock = attester, attester.key, memory, clock
+        self._system, self._log, self._followed = system, log, FollowedPolicy(policy)
+        self._replayer: tuple[list[bytes], LocalReplayer] | None = None
+        make_decoding(policy.asking.max_tokens, policy.asking.temperature)
+        self._check_log()
+
+    @property
+    def policy(self) -> Policy:
+        return self._followed.current()
+
+    @property
+    def replayer(self) -> LocalReplayer:
+        packs = [self.attester.pack, *self.policy.packs, *shipped_packs()]
+        if self._replayer is None or self._replayer[0] != [pack.digest for pack in packs]:
+            library = library_on(self.attester.model.kernels.name, None, packs)
+            library.offer(self.attester.model)
+            self._replayer = [pack.digest for pack in packs], LocalReplayer(library)
+        return self._replayer[1]
+
+    def rules(self, identity: bytes) -> Rules:
+        if (rules := self.policy.rules.get(identity)) is None:
+            raise Rejected("untrusted-key", f"the key {identity.hex()[:12]} is no longer in the policy")
+        return rules
+
+    def checks(self) -> dict[str, Callable[[], object]]:
+        """All that an exchange needs on our side. Each raises if its part is out of order."""
+
+        def model() -> None:
+            with self.attester.model.files.unchanged():
+                pass
+
+        return {
+            "key": self.key.check_current,
+            "policy": lambda: self.policy.keyring.check_fresh(self.clock()),
+            "model": model,
+            "memory": self.memory.check,
+            "log": self._check_log,
+        }
+
+    def _check_log(self) -> None:
+        line = (self.key.public.id, *(cose.unseal(rotation).key_id for rotation in self.key.rotations))
+        if self._log and self._log.database.value("SELECT key_id FROM state") not in line:
+            raise InputError(f"{self._log.database.path} is kept under another key, so every peer would refuse it")
 
     def keyring(self, shown: Iterable[bytes], key_id: bytes, now: int) -> Keyring:
         """The policy's keys, and the successors of `key_id`'s line as shown now or at any earlier meeting."""
@@ -95,9 +128,10 @@ class Agent:
 
     def ask(self, keyring: Keyring, peer: bytes, now: int, follows: bytes | None = None) -> SentChallenge:
         asking, known = self.policy.asking, self.memory.get("checkpoint", keyring.identity(peer), TreeHead)
+        prompts = asking.prompts or short_prompts()
         challenge = Challenge(
-            prompts=tuple(secrets.SystemRandom().sample(self._prompts, min(asking.count, len(self._prompts)))),
-            decoding=replace(self._decoding, seed=secrets.randbits(53)),
+            prompts=tuple(secrets.SystemRandom().sample(prompts, min(asking.count, len(prompts)))),
+            decoding=make_decoding(asking.max_tokens, asking.temperature, seed=secrets.randbits(53)),
             mutual=follows is None and not asking.one_way,
             known_size=known.size if known else 0,
             follows=follows,
@@ -140,7 +174,7 @@ class Agent:
 
     def judge(self, keyring: Keyring, asked: SentChallenge, answer: Signed[Answer], data: bytes, now: int) -> Judgement:
         """An answer that is authentic always gets a signed verdict. What cannot be checked is refused."""
-        challenge, rules, replies = self.own(asked.challenge, Challenge), self.policy.rules[answer.identity], []
+        challenge, rules, replies = self.own(asked.challenge, Challenge), self.rules(answer.identity), []
         try:
             signed = transcript.open_replies(keyring, challenge, answer.payload)
             refuse([*dict.fromkeys(breach for reply in signed for breach in rules.on_claims(reply, now))])

@@ -1,19 +1,26 @@
 """What stands between a transport and the model: a rate for each peer, and one bounded queue."""
 
 import asyncio
+import inspect
 import logging
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
-from gotp_verifier import GotpError, Rejected, Unavailable
+from gotp_verifier import GotpError, InputError, Rejected, Unavailable
+from gotp_verifier.support.files import StrPath, as_path
 
+from ..support.files import check_writable
 from .party import Outcome, Party
 
 T = TypeVar("T")
 
 DEFAULT_RATE, DEFAULT_QUEUE = 30, 8
+# How long a failure that no check can see counts against health, unless an exchange succeeds first.
+_UNWELL_SECONDS = 60
 _STATUS = {"malformed": 400, "too-large": 413, "replayed": 409}
 
 _logger = logging.getLogger(__name__)
@@ -25,13 +32,14 @@ class Busy(Unavailable):
         self.status, self.retry_after = status, retry_after
 
 
-def problem(error: GotpError) -> dict[str, str | int]:
+def problem(error: Exception) -> dict[str, str | int]:
     """RFC 9457 members. A fault of our own is logged and not described to the peer, as it may name our files."""
     if isinstance(error, Busy):
         return {"status": error.status, "detail": str(error)}
     if isinstance(error, Rejected):
         return {"status": _STATUS.get(error.reason, 403), "reason": error.reason, "detail": str(error)}
-    _logger.error("cannot answer: %s", error)
+    # The words of an error that is not ours may quote a private text.
+    _logger.error("cannot answer: %s", error if isinstance(error, GotpError | OSError) else type(error).__name__)
     return {"status": 503, "detail": "this agent cannot answer now; its operator has been told why"}
 
 
@@ -43,6 +51,10 @@ class Gate:
         on_outcome: Is called with each exchange that ends.
         rate: How many exchanges a minute each peer may start.
         queue: How many requests may wait for the model.
+        transcripts: A folder to keep each exchange in. One that cannot be kept there fails.
+
+    Raises:
+        InputError: A limit is under 1, or the folder cannot be written.
     """
 
     def __init__(
@@ -51,7 +63,16 @@ class Gate:
         on_outcome: Callable[[Outcome], object] | None = None,
         rate: int = DEFAULT_RATE,
         queue: int = DEFAULT_QUEUE,
+        transcripts: StrPath | None = None,
     ) -> None:
+        if rate < 1 or queue < 1:
+            raise InputError("`rate` and `queue` are at least 1")
+        if inspect.iscoroutinefunction(on_outcome):
+            raise InputError("`on_outcome` is called on a thread of its own, so it cannot be an async function")
+        self._transcripts = None if transcripts is None else as_path(transcripts, "transcripts")
+        if self._transcripts:
+            check_writable(self._transcripts)
+        self._failed_at = -math.inf
         self.party, self._on_outcome, self._rate, self._queue = party, on_outcome, rate, queue
         self._worker = ThreadPoolExecutor(1, "gotp-model")
         self._allowances: dict[bytes, tuple[float, float]] = {}
@@ -76,8 +97,27 @@ class Gate:
         # A client that hangs up must not free a place in the queue while its work is still in it.
         return await asyncio.shield(job)
 
-    def _finished(self, _: object) -> None:
+    def failing(self) -> list[str]:
+        """Say what keeps exchanges from succeeding now.
+
+        Returns:
+            The names of the parts that are out of order. With none, this side is healthy.
+        """
+        checks, failing = self.party.agent.checks(), []
+        if self._transcripts:
+            checks["transcripts"] = partial(check_writable, self._transcripts)
+        for name, check in checks.items():
+            try:
+                check()
+            except GotpError:
+                failing.append(name)
+        return failing or (["last exchange"] if time.monotonic() - self._failed_at < _UNWELL_SECONDS else [])
+
+    def _finished(self, job: "asyncio.Future[Any]") -> None:
         self.waiting -= 1
+        error = None if job.cancelled() else job.exception()
+        if error and not isinstance(error, Rejected) and not self.failing():
+            self._failed_at = time.monotonic()
 
     async def respond(self, packet: bytes) -> bytes:
         """Internal. Answer a packet."""
@@ -88,8 +128,12 @@ class Gate:
 
         def work() -> bytes:
             reply, outcome = admitted.work()
-            if outcome and self._on_outcome:
-                self._on_outcome(outcome)
+            if outcome is not None:
+                if self._transcripts:
+                    outcome.save(self._transcripts)
+                if self._on_outcome:
+                    self._on_outcome(outcome)
+                self._failed_at = -math.inf
             return reply
 
         return await self.run(work)

@@ -54,6 +54,10 @@ class Memory:
         """Internal. Whether it was there. Of several callers at once, only one is told yes."""
         return bool(self._database.rows("DELETE FROM facts WHERE kind = ? AND name = ? RETURNING 1", kind, name))
 
+    def check(self) -> None:
+        """Internal. Raises if nothing could be remembered."""
+        self._database.check_writable()
+
     def sweep(self, now: int) -> None:
         """Internal. Forget what has expired."""
         self._database.rows("DELETE FROM facts WHERE expires < ?", now)

@@ -1,17 +1,19 @@
 """The order of an exchange (spec/exchange.md), as bytes in and bytes out, for any transport to carry."""
 
 import logging
+import re
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from gotp_verifier import Rejected, Reproduced
+from gotp_verifier import PublicKey, Rejected, Reproduced
 from gotp_verifier.audit import transcript
 from gotp_verifier.sources.given import as_policy
 from gotp_verifier.support import limits
-from gotp_verifier.support.files import StrPath
+from gotp_verifier.support.arguments import expect
+from gotp_verifier.support.files import StrPath, as_path
 from gotp_verifier.trust.keyring import Keyring, Signed
 from gotp_verifier.trust.policy import Policy
 from gotp_verifier.wire import cbor, cose
@@ -35,7 +37,7 @@ _logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Outcome:
-    """How an exchange ended.
+    """How an exchange ended. It is true only if it was accepted.
 
     Attributes:
         id: The exchange's id, for `Party.session`.
@@ -50,8 +52,11 @@ class Outcome:
     peer: bytes
     ours: list[Breach] | None
     theirs: list[Breach] | None
-    replies: list[Reproduced]
-    transcript: bytes
+    replies: list[Reproduced] = field(repr=False)
+    transcript: bytes = field(repr=False)
+
+    def __bool__(self) -> bool:
+        return self.accepted
 
     @property
     def accepted(self) -> bool:
@@ -62,7 +67,7 @@ class Outcome:
         """Write the transcript.
 
         Args:
-            folder: Where to put it.
+            folder: Where to put it; or a file whose name ends in .transcript.
 
         Returns:
             Its file.
@@ -70,10 +75,14 @@ class Outcome:
         Raises:
             InputError: It cannot be written.
         """
-        # Named after its content, so two agents that share a folder write the same file.
-        path = Path(folder) / f"{cbor.sha256(self.transcript).hex()[:32]}.transcript"
-        write_new(path, self.transcript, replace=True)
+        path = as_path(folder, "a folder")
+        path = path if path.suffix == ".transcript" else self.path_in(path)
+        write_new(path, self.transcript, replace=path == self.path_in(path.parent))
         return path
+
+    def path_in(self, folder: Path) -> Path:
+        """Internal. Named after its content, so two agents that share a folder write the same file."""
+        return folder / f"{cbor.sha256(self.transcript).hex()[:32]}.transcript"
 
     def to_json(self) -> dict[str, Any]:
         """Give the outcome as plain values.
@@ -121,7 +130,7 @@ class Party:
 
     Args:
         attester: Its model, pack and key.
-        policy: Whom it trusts and what it requires, or the TOML file of that.
+        policy: Whom it trusts and what it requires, or the TOML file of that. Changes to its files are followed.
         system: The system prompt under which it answers. Every trusted peer sees it.
         log: Its log or that one's file. Peers are shown the checkpoint and the latest summary.
         memory: Where it remembers nonces and its peers' histories. By default, a file in the user's state folder.
@@ -134,16 +143,19 @@ class Party:
     def __init__(
         self,
         attester: Attester,
-        policy: Policy | StrPath,
+        policy: Policy | PublicKey | StrPath,
         *,
         system: str | None = None,
         log: Log | StrPath | None = None,
-        memory: Memory | None = None,
-        clock: Callable[[], int] = system_time,
+        memory: Memory | StrPath | None = None,
+        clock: Callable[[], float] = system_time,
     ) -> None:
-        self.key, self.memory, self._clock = attester.key, memory or Memory(default_path(attester.key)), clock
+        self.key = expect(attester, Attester, "attester").key
+        self._clock: Callable[[], int] = lambda: int(clock())
+        self.memory = memory if isinstance(memory, Memory) else Memory(memory or default_path(self.key))
+        rules = Policy.trusting(policy) if isinstance(policy, PublicKey) else as_policy(policy)
         shown = log.view if isinstance(log, Log) else None if log is None else LogView(log)
-        self.agent = Agent(attester, as_policy(policy), self.memory, system, shown, clock)
+        self.agent = Agent(attester, rules, self.memory, system, shown, self._clock)
 
     def hello(self) -> bytes:
         """Say which key to address.
@@ -214,11 +226,11 @@ class Party:
         """
         return self.admit(data).work()
 
-    def session(self, exchange: bytes) -> Session:
+    def session(self, exchange: Outcome | bytes | str) -> Session:
         """Go on to attested messages, after an exchange that both sides accepted.
 
         Args:
-            exchange: Its outcome's `id`.
+            exchange: Its outcome, or that one's `id`.
 
         Returns:
             The session.
@@ -226,7 +238,12 @@ class Party:
         Raises:
             Rejected: No accepted exchange of the last 24 hours has this id.
         """
-        return Session(self.agent, exchange)
+        if isinstance(exchange, str) and re.fullmatch("[0-9a-f]{64}", exchange):
+            exchange = bytes.fromhex(exchange)
+        return Session(
+            self.agent,
+            exchange.id if isinstance(exchange, Outcome) else cast(bytes, expect(exchange, bytes, "exchange")),
+        )
 
     def _admit_challenge(self, keyring: Keyring, data: bytes, now: int) -> Admitted:
         challenge = transcript.open_challenge(keyring, data)

@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from gotp_verifier import GotpError, Rejected
+from gotp_verifier import Rejected
 from gotp_verifier.support import limits
 
 from .client import EXCHANGE_PATH, HELLO_PATH, MEDIA_TYPE
@@ -49,8 +49,10 @@ def create_app(gate: Gate) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
 
     @app.get(HEALTH_PATH)
-    async def health() -> dict[str, Any]:
-        return {"status": "ok", "waiting": gate.waiting}
+    async def health() -> Response:
+        if failing := await asyncio.to_thread(gate.failing):
+            return JSONResponse({"status": "failing", "failing": failing, "waiting": gate.waiting}, 503)
+        return JSONResponse({"status": "ok", "waiting": gate.waiting})
 
     @app.get(HELLO_PATH)
     async def hello() -> Response:
@@ -58,13 +60,13 @@ def create_app(gate: Gate) -> FastAPI:
 
     @app.post(EXCHANGE_PATH)
     async def exchange(request: Request) -> Response:
-        return Response(await gate.respond(await _body(request)), media_type=MEDIA_TYPE)
-
-    @app.exception_handler(GotpError)
-    async def refused(_: Request, error: GotpError) -> Response:
-        return _problem_response(
-            problem(error), {"retry-after": str(error.retry_after)} if isinstance(error, Busy) else None
-        )
+        try:
+            return Response(await gate.respond(await _body(request)), media_type=MEDIA_TYPE)
+        except HTTPException:
+            raise
+        except Exception as error:  # a key service or a callback may raise anything
+            headers = {"retry-after": str(error.retry_after)} if isinstance(error, Busy) else None
+            return _problem_response(problem(error), headers)
 
     @app.exception_handler(HTTPException)
     async def misdirected(_: Request, error: HTTPException) -> Response:

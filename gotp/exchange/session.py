@@ -136,7 +136,7 @@ class Session:
             self._advance("received", place)
             if disclosed.reading.pack.digest not in meeting.packs:
                 raise Rejected("pack-mismatch", "it was not read with the model and pack that answered the challenge")
-            rules = agent.policy.rules[disclosed.signed.identity]
+            rules = agent.rules(disclosed.signed.identity)
             refuse(rules.on_attestation(disclosed.signed, disclosed.reading, now))
             replayed = rules.require_generated or secrets.SystemRandom().random() < rules.replay
             for result in agent.replayer.reproduce([disclosed] if replayed else []):

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gotp_verifier import Pack, PublicKey
-from gotp_verifier.sources.given import several
-from gotp_verifier.support.files import StrPath
+from gotp_verifier.support.arguments import several
+from gotp_verifier.support.files import StrPath, as_path
 
-from ..attest.default_pack import find_pack
+from ..attest.default_pack import matching_pack
 from ..support.files import PUBLIC, write_new
 
 # Above what the default model's replies to ordinary prompts reach.
@@ -75,8 +75,15 @@ def write_starter_policy(
         InputError: A key or the pack cannot be read, or `out` exists.
     """
     folder = Path(out).parent
-    keys = {PublicKey.load(path): os.path.relpath(path, folder) for path in several(trust)}
-    text = _starter_policy(list(keys.values()), find_pack(pack, model), os.path.relpath(pack, folder) if pack else None)
+    keys = {
+        PublicKey.load(as_path(path, "a key that a policy names")): os.path.relpath(path, folder)
+        for path in several(trust)
+    }
+    text = _starter_policy(
+        list(keys.values()),
+        matching_pack(pack, model),
+        os.path.relpath(as_path(pack, "a pack that a policy names"), folder) if pack else None,
+    )
     write_new(Path(out), text.encode(), PUBLIC)
 
 

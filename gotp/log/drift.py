@@ -1,15 +1,16 @@
 """Watching a log for drift, with signed baselines and alarms."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from gotp_verifier import InputError
 from gotp_verifier.audit.drift import BaselineBuilder, DriftTest, Moved, describe_shift
 from gotp_verifier.support import limits
 from gotp_verifier.support.progress import Track, silent
-from gotp_verifier.wire.statements import Alarm, Baseline, Side, Summary
+from gotp_verifier.wire.statements import Alarm, Baseline, Shift, Side, Summary
 
 from .writer import LogWriter
 
@@ -22,22 +23,31 @@ class Drift:
     """The result of testing readings against a baseline.
 
     Attributes:
+        status: "alarm", "no-alarm", or "untested" if no reading was tested. Only the second is a pass.
         alarm: Whether any probe moved.
         moved: Those that did.
         baseline: How many readings the baseline holds.
         tested: How many were tested against it.
+        skipped: How many were not: for want of a baseline, or as refused rows of a file.
+        erased: For a log, how many entries of any pack and side could not be tested because they were erased.
         false_alarm_rate: The chance that an unchanged stream ever raises an alarm.
         pack: For a log, the digest of the pack, in hex.
         side: For a log, "prompt" or "reply".
     """
 
+    status: Literal["alarm", "no-alarm", "untested"]
     alarm: bool
     moved: list[Moved]
     baseline: int
     tested: int
-    false_alarm_rate: float
+    false_alarm_rate: float | None
+    skipped: int = 0
+    erased: int = 0
     pack: str | None = None
     side: Side | None = None
+
+    def __bool__(self) -> bool:
+        raise TypeError("a result of a drift test is neither true nor false; look at its status")
 
     def to_json(self) -> dict[str, Any]:
         """Give the result as plain values.
@@ -48,9 +58,16 @@ class Drift:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
 
-def drift_of(test: DriftTest, grades: dict[str, Any], baseline: int, one_in: int) -> Drift:
-    moved = [describe_shift(shift, *list(grades.items())[shift.term]) for shift in test.shifts]
-    return Drift(bool(moved), moved, baseline, test.seen, 1 / one_in)
+def drift_of(shifts: Iterable[Shift], tested: int, grades: dict[str, Any], baseline: int, one_in: int) -> Drift:
+    moved = [describe_shift(shift, *list(grades.items())[shift.term]) for shift in shifts]
+    return Drift(
+        "alarm" if moved else "no-alarm" if tested else "untested", bool(moved), moved, baseline, tested, 1 / one_in
+    )
+
+
+def check_one_in(one_in: int) -> None:
+    if type(one_in) is not int or not 2 <= one_in <= 10**9:
+        raise InputError("`one_in` is a whole number from 2 to 1,000,000,000")
 
 
 def freeze(log: LogWriter, start: int = 0, one_in: int = DEFAULT_ONE_IN) -> list[Baseline]:
@@ -58,6 +75,7 @@ def freeze(log: LogWriter, start: int = 0, one_in: int = DEFAULT_ONE_IN) -> list
 
     Any other input could be read off by subtracting the summaries from the baseline.
     """
+    check_one_in(one_in)
     runs: dict[tuple[bytes, Side], tuple[int, BaselineBuilder]] = {}
     end = 0
     for summary in log.statements(Summary):
@@ -77,7 +95,7 @@ def freeze(log: LogWriter, start: int = 0, one_in: int = DEFAULT_ONE_IN) -> list
         )
     with log.writing():
         places = [
-            log.state(
+            log.add_statement(
                 partial(Baseline, pack=pack, side=side, start=first, end=end, one_in=one_in, terms=builder.freeze())
             )
             for (pack, side), (first, builder) in runs.items()
@@ -85,25 +103,44 @@ def freeze(log: LogWriter, start: int = 0, one_in: int = DEFAULT_ONE_IN) -> list
     return [baseline for baseline in log.statements(Baseline) if baseline.log.index in places]
 
 
-def watch(log: LogWriter, track: Track = silent) -> list[Drift]:
+def watch(log: LogWriter, side: Side | None = None, track: Track = silent) -> list[Drift]:
     """Test all that was logged after each current baseline, and log the alarms that are new."""
     # The size is read first, so that no baseline is tested past one that replaces it meanwhile.
-    size, results = log.head().size, []
-    current = {
-        (baseline.pack, baseline.side): baseline for baseline in log.statements(Baseline) if baseline.log.index < size
-    }
+    size = log.head().size
+    frozen = (baseline for baseline in log.statements(Baseline) if baseline.log.index < size)
+    current = {(baseline.pack, baseline.side): baseline for baseline in frozen if side in (None, baseline.side)}
     if not current:
-        raise InputError(f"{log.database.path} has no baseline; freeze one first")
+        raise InputError(
+            f"{log.database.path} has no baseline{f' of {side} readings' if side else ''}; `freeze` one first"
+        )
+    tests = {group: DriftTest(baseline.terms, baseline.one_in) for group, baseline in current.items()}
+    places = [baseline.log.index for baseline in current.values()]
+    unwatched = Counter[tuple[bytes, Side]]()
+    for index, seen in track(log.observations(min(places), size), "Testing", size - min(places)):
+        if (group := (seen.pack, seen.side)) not in current:
+            unwatched[group] += index > max(places) and side in (None, seen.side)
+        elif index > current[group].log.index:
+            tests[group].add(index, seen.values)
+
+    results = []
     for group, baseline in current.items():
-        test, place = DriftTest(baseline.terms, baseline.one_in), baseline.log.index
-        for index, seen in track(log.observations(place, size), "Testing", size - place):
-            if seen[:2] == group:
-                test.add(index, seen.values)
-        with log.writing():
-            known = {alarm.shift.term for alarm in log.statements(Alarm) if alarm.baseline == place}
-            for shift in test.shifts:
-                if shift.term not in known:
-                    log.state(partial(Alarm, baseline=place, shift=shift))
-        found = drift_of(test, log.grades(*group), sum(baseline.terms[0].counts), baseline.one_in)
-        results.append(replace(found, pack=baseline.pack.hex(), side=baseline.side))
-    return results
+        shifts = _with_signed_alarms(log, baseline, tests[group].shifts)
+        found = drift_of(shifts, tests[group].seen, log.grades(*group), sum(baseline.terms[0].counts), baseline.one_in)
+        results.append(
+            replace(found, pack=group[0].hex(), side=group[1], erased=log.count_erased(baseline.log.index, size))
+        )
+    return results + [
+        Drift("untested", False, [], 0, 0, None, skipped=count, pack=pack.hex(), side=unwatched_side)
+        for (pack, unwatched_side), count in (+unwatched).items()
+    ]
+
+
+def _with_signed_alarms(log: LogWriter, baseline: Baseline, shifts: list[Shift]) -> list[Shift]:
+    """An alarm stands until the next baseline, even if the entries behind it are erased."""
+    place = baseline.log.index
+    with log.writing():
+        signed = {alarm.shift.term: alarm.shift for alarm in log.statements(Alarm) if alarm.baseline == place}
+        new = [shift for shift in shifts if shift.term not in signed]
+        for shift in new:
+            log.add_statement(partial(Alarm, baseline=place, shift=shift))
+    return [*signed.values(), *new]

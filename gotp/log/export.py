@@ -22,8 +22,7 @@ class Export:
     ) -> None:
         self._log, checkpoint = log, checkpoint or log.checkpoint()
         self.head = head = read_note(checkpoint.encode()).head
-        latest = log.head()
-        if head.size > latest.size or (head.origin, head.root) != (latest.origin, log.tree.root(head.size)):
+        if not log.continues(head):
             raise Rejected(
                 "history-rewritten", f"the checkpoint is not one of {log.database.path}, or that log was changed"
             )

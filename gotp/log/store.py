@@ -3,9 +3,11 @@
 `view` reads the file, `writer` appends to it, `export` opens it to auditors, and `drift` watches it.
 """
 
+import math
 import re
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self, get_args
 
@@ -13,12 +15,13 @@ from gotp_verifier import InputError, Pack, PublicKey
 from gotp_verifier.audit.tally import describe, merge
 from gotp_verifier.model.graph import Model
 from gotp_verifier.reading.reader import Measured
-from gotp_verifier.sources.given import Stored, as_checkpoint, as_sample, several
+from gotp_verifier.sources.given import Stored, as_checkpoint, as_sample
 from gotp_verifier.sources.models import open_model
-from gotp_verifier.support import limits
+from gotp_verifier.support.arguments import expect, several
 from gotp_verifier.support.files import StrPath
 from gotp_verifier.support.progress import Track, silent
-from gotp_verifier.wire.attestation import Coverage, Reply
+from gotp_verifier.wire.attestation import Coverage, MessagePlace, Reply
+from gotp_verifier.wire.cose import Context
 from gotp_verifier.wire.keys import as_public_key
 from gotp_verifier.wire.statements import Baseline, Side, Summary, Tally
 
@@ -32,7 +35,7 @@ from .export import Export
 from .view import LogView
 from .writer import LogWriter
 
-Moment = datetime | str | int
+Moment = date | str | float
 
 
 class Log:
@@ -52,6 +55,9 @@ class Log:
         if key is None and origin is not None:
             raise InputError("an origin names a new log, and making one takes a key")
         self.view = LogView(path) if key is None else LogWriter(path, as_signing_key(key), origin)
+
+    def __repr__(self) -> str:
+        return f"<Log {self.view.database.path}>"
 
     def __enter__(self) -> Self:
         return self
@@ -103,13 +109,16 @@ class Log:
         Raises:
             InputError: An input cannot be read, or the log cannot be written.
         """
+        expect(attester, Attester, "attester")
         writer, measurements = self.writer, list(attester.measure(inputs))
         with writer.writing():
             return [writer.add(attester.pack, measured) for measured in measurements]
 
-    def record(self, pack: Pack, measured: Measured, reply: Reply | None) -> tuple[int, Attested]:
+    def record(
+        self, pack: Pack, measured: Measured, reply: Reply | None, context: Context | None, message: MessagePlace | None
+    ) -> tuple[int, Attested]:
         """Internal. Sign a measurement into the log."""
-        return self.writer.add(pack, measured, reply)
+        return self.writer.add(pack, measured, reply, context, message)
 
     def checkpoint(self, out: StrPath | None = None) -> bytes:
         """Give the latest signed checkpoint. It shows only the log's name, size and root, and commits to all of it.
@@ -140,7 +149,7 @@ class Log:
         """List the entries that meet every test that is given. No text or reading is shown.
 
         Args:
-            since: The earliest time: a datetime, ISO 8601 text or seconds since 1970. It is UTC unless it says.
+            since: The earliest time: a date, a datetime, ISO 8601 text or seconds since 1970. It is UTC unless it says.
             until: The first time that is too late.
             model: A model, its name, or the first bytes of its digest in hex.
             signer: A public key, its file, or the first bytes of its id in hex.
@@ -178,7 +187,7 @@ class Log:
         *,
         checkpoint: Stored | None = None,
         seed: str | None = None,
-        sample: int = limits.DEFAULT_SAMPLE,
+        sample: int | None = None,
         everything: bool = False,
         earlier: Stored | Iterable[Stored] = (),
         track: Track = silent,
@@ -189,7 +198,7 @@ class Log:
             out: The `.bundle` file to write.
             checkpoint: The one that the auditor fixed, or its file. By default, the latest.
             seed: The auditor's seed, which draws the sample.
-            sample: The size of sample that the auditor chose.
+            sample: The size that the auditor chose with the seed. By default 300.
             everything: Open every entry, in place of a sample.
             earlier: Checkpoints that the auditor holds. The bundle proves that the log continues them.
             track: Shows progress.
@@ -198,28 +207,43 @@ class Log:
             The size of the log under the bundle's checkpoint.
 
         Raises:
-            InputError: There is not exactly one of `seed` and `everything`, or `out` exists.
-            Rejected: The checkpoint is not one of this log.
+            InputError: There is not exactly one of `seed` and `everything`, a checkpoint is not one of this log, or
+                `out` exists.
         """
         if everything == (seed is not None):
-            raise InputError("give either the auditor's seed, to open a sample, or ask for every entry")
+            raise InputError("give the auditor's `seed` to open a sample, or `everything` to open every entry")
         refuse_existing(Path(out))
-        sizes = [as_checkpoint(note).head.size for note in several(earlier)]
-        fixed = None if checkpoint is None else as_checkpoint(checkpoint)
-        bundle = Export(self.view, as_sample(seed, sample), fixed and fixed.text, sizes)
+        held = [as_checkpoint(note).head for note in several(earlier)]
+        fixed = as_checkpoint(self.checkpoint() if checkpoint is None else checkpoint)
+        for head in (fixed.head, *held):
+            if not self.view.continues(head) or head.size > fixed.head.size:
+                raise InputError(
+                    f"the checkpoint of {head.origin} at {head.size:,} entries is not one of {self.view.database.path}"
+                    f" up to {fixed.head.size:,}"
+                )
+        bundle = Export(self.view, as_sample(seed, sample), fixed.text, [head.size for head in held])
         write_new(Path(out), track(bundle.frames(), "Exporting"))
         return bundle.head.size
 
-    def erase(self, indices: int | Iterable[int]) -> None:
+    def erase(self, indices: int | Iterable[int], forget: bool = False) -> None:
         """Destroy entries' attestations and texts for good. The log stays whole, but an audit that draws one fails.
+
+        The file is written again, which takes time and free space in proportion to its size.
 
         Args:
             indices: The entries.
+            forget: Also drop the 32-bit tag that keeps a row of a file from being logged again. Whoever has the log
+                could test a guess at the row against that tag. Remove the row from your files first.
 
         Raises:
             InputError: One of them is not an attestation. Nothing is erased then.
         """
-        self.view.erase(several(indices))
+        given = several(indices)
+        if not all(
+            isinstance(index, Integral) and not isinstance(index, bool) and abs(int(index)) < 2**62 for index in given
+        ):
+            raise InputError("entries are named by their indices, which are whole numbers")
+        self.view.erase(map(int, given), forget)
 
     def rotate(self, name: StrPath, signer: Signer | None = None) -> SigningKey:
         """Move to the next key, and record that in the log. Writers that still have the old key are refused.
@@ -251,26 +275,27 @@ class Log:
         """
         return drift.freeze(self.writer, start, one_in)
 
-    def check_drift(self, track: Track = silent) -> list[drift.Drift]:
+    def check_drift(self, side: Side | None = None, track: Track = silent) -> list[drift.Drift]:
         """Test all that was logged after each baseline, and sign any new alarm into the log.
 
         Args:
+            side: Test only the "prompt" or only the "reply" readings.
             track: Shows progress.
 
         Returns:
-            A result for each pack and side.
+            A result for each pack and side that has a baseline, or has newer readings with none. Look at each `status`.
 
         Raises:
-            InputError: No baseline has been frozen.
+            InputError: No baseline has been frozen, or the log was opened with no key.
         """
-        return drift.watch(self.writer, track)
+        return drift.watch(self.writer, side, track)
 
 
 def _seconds(moment: Moment | None) -> int | None:
-    if moment is None or isinstance(moment, int):
-        return moment
+    if moment is None or isinstance(moment, int | float):
+        return None if moment is None else math.ceil(moment)
     try:
-        time = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+        time = datetime.fromisoformat(str(moment))
     except ValueError:
         raise InputError(f"{moment} is not a time; write it as 2027-01-31 or 2027-01-31T09:00:00Z") from None
     return int(time.replace(tzinfo=time.tzinfo or UTC).timestamp())

@@ -1,7 +1,6 @@
 """Reading a log, and erasing from it. Neither needs the key."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from gotp_verifier import InputError
 from gotp_verifier.audit.tally import Observation
 from gotp_verifier.reading.pack import Grade, Term
-from gotp_verifier.support.files import StrPath
+from gotp_verifier.support.files import StrPath, as_path
 from gotp_verifier.wire import cbor, cose
 from gotp_verifier.wire.cose import P
 from gotp_verifier.wire.note import read_note
@@ -17,6 +16,7 @@ from gotp_verifier.wire.statements import Opening, Side, TreeHead
 
 from ..support.database import Database
 from . import tree
+from .sources import Sources
 
 _SCHEMA = (
     "CREATE TABLE state (key_id BLOB NOT NULL, checkpoint TEXT NOT NULL)",
@@ -27,7 +27,7 @@ _SCHEMA = (
     "CREATE TABLE private (place INTEGER PRIMARY KEY, attestation BLOB NOT NULL, disclosure BLOB NOT NULL,"
     " pack BLOB NOT NULL, side TEXT NOT NULL, coverage TEXT NOT NULL, readings BLOB NOT NULL, source BLOB)",
     "CREATE UNIQUE INDEX sources ON private (source) WHERE source IS NOT NULL",
-    # Which line of which file an erased entry came from, and nothing of its text.
+    # With `private.source`, how 0.1.0 knew the lines of a file. Version 2 adds the tables in `sources`.
     "CREATE TABLE erased (line BLOB PRIMARY KEY) WITHOUT ROWID",
     "CREATE TABLE packs (digest BLOB PRIMARY KEY, terms BLOB NOT NULL)",
     tree.SCHEMA,
@@ -41,7 +41,7 @@ _NO_END = 2**62
 
 class LogView:
     def __init__(self, path: StrPath, create: bool = False) -> None:
-        self.database = Database(Path(path), b"GTPL", _SCHEMA, create)
+        self.database = Database(as_path(path, "a log"), b"GTPL", _SCHEMA, create, latest=2)
         self.tree = tree.Tree(self.database)
 
     def checkpoint(self) -> str:
@@ -52,6 +52,10 @@ class LogView:
 
     def head(self) -> TreeHead:
         return read_note(self.checkpoint().encode()).head
+
+    def continues(self, head: TreeHead) -> bool:
+        latest = self.head()
+        return head.size <= latest.size and (head.origin, head.root) == (latest.origin, self.tree.root(head.size))
 
     def _pages(self, columns: str, source: str, start: int, end: int, where: str = "1", *values: Any) -> Iterator[Any]:
         query = (
@@ -92,14 +96,6 @@ class LogView:
         terms = cbor.decode(self.database.value("SELECT terms FROM packs WHERE digest = ?", pack), list[Term], "terms")
         return {term.name: term.grades[side] for term in terms}
 
-    def place_of(self, source: bytes) -> int | None:
-        place: int | None = self.database.value("SELECT place FROM private WHERE source = ?", source)
-        return place
-
-    def was_erased(self, source: bytes) -> bool:
-        """A source is 16 bytes for a line of a file, and then 16 for what stood there."""
-        return bool(self.database.value("SELECT 1 FROM erased WHERE line = ?", source[:16]))
-
     def query(
         self,
         since: int | None = None,
@@ -118,12 +114,22 @@ class LogView:
                 zip(("index", "kind", "time", "digest", "signer", "model", "coverage"), cells), erased=bool(erased)
             )
 
-    def erase(self, indices: Iterable[int]) -> None:
-        """Overwrite attestations and disclosures. Their digests stay, so every proof still holds."""
+    def sources(self) -> Sources:
+        return Sources(self.database, self.head().origin)
+
+    def erase(self, indices: Iterable[int], forget: bool) -> None:
+        """Destroy attestations and disclosures. Their digests stay, so every proof still holds."""
         with self.database.transaction():
+            sources = self.sources()
             for index in indices:
                 if self.database.value("SELECT kind FROM entries WHERE place = ?", index) != "attestation":
                     raise InputError(f"entry {index} is not an attestation of this log, so nothing was erased")
-                kept = "SELECT substr(source, 1, 16) FROM private WHERE place = ? AND source IS NOT NULL"
-                self.database.rows(f"INSERT OR IGNORE INTO erased {kept}", index)
+                line = "SELECT substr(source, 1, 16) FROM private WHERE place = ? AND source IS NOT NULL"
+                self.database.rows(f"INSERT OR IGNORE INTO erased {line}", index)
                 self.database.rows("DELETE FROM private WHERE place = ?", index)
+                sources.erase(index, forget)
+        self.database.scrub()
+
+    def count_erased(self, start: int, end: int) -> int:
+        query = f"SELECT count(*) FROM {_BOTH} WHERE place >= ? AND place < ? AND kind = 'attestation' AND side IS NULL"
+        return int(self.database.value(query, start, end))

@@ -5,7 +5,6 @@ import re
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 
@@ -17,8 +16,8 @@ from gotp_verifier.reading.reader import Measured
 from gotp_verifier.support import limits
 from gotp_verifier.support.files import StrPath
 from gotp_verifier.wire import cbor, cose
-from gotp_verifier.wire.attestation import LogPlace, Reply
-from gotp_verifier.wire.cose import Payload
+from gotp_verifier.wire.attestation import LogPlace, MessagePlace, Reply
+from gotp_verifier.wire.cose import Context, Payload
 from gotp_verifier.wire.note import ORIGIN, write_note
 from gotp_verifier.wire.statements import Summary, TreeHead
 
@@ -35,7 +34,7 @@ class LogWriter(LogView):
     def __init__(self, path: StrPath, key: SigningKey, origin: str | None = None) -> None:
         if origin is not None and not re.fullmatch(ORIGIN, origin):
             raise InputError("a log's origin is 1 to 256 printable ASCII characters, with no space or plus sign")
-        super().__init__(Path(path), create=True)
+        super().__init__(path, create=True)
         self.key = key
         self._frontier: Frontier | None = None
         with self.database.transaction():
@@ -55,7 +54,7 @@ class LogWriter(LogView):
                 yield self._frontier
                 return
             if self.database.value("SELECT key_id FROM state") != self.key.public.id:
-                raise InputError(f"{self.database.path} is kept under another key; give its current one")
+                raise InputError(f"{self.database.path} is kept under another key; give its current one as `key`")
             head = self.head()
             frontier = self.tree.frontier(head.size)
             # Signing on top of a damaged tree would put two conflicting checkpoints into the world.
@@ -72,23 +71,28 @@ class LogWriter(LogView):
                 self._frontier = None
 
     def add(
-        self, pack: Pack, measured: Measured, reply: Reply | None = None, source: bytes | None = None
+        self,
+        pack: Pack,
+        measured: Measured,
+        reply: Reply | None = None,
+        context: Context | None = None,
+        message: MessagePlace | None = None,
     ) -> tuple[int, Attested]:
         with self.writing() as frontier:
             index = frontier.size
-            attested = sign(self.key, pack, measured, reply, log=LogPlace(self._origin, index))
+            attested = sign(self.key, pack, measured, reply, context, LogPlace(self._origin, index), message)
             self._append(frontier, attested.attestation, "attestation", pack.header.model)
             seen = observation_of(attested.reading)
-            private = (attested.disclosure, *seen[:3], np.array(seen.values, "<i2").tobytes(), source)
+            private = (attested.disclosure, *seen[:3], np.array(seen.values, "<i2").tobytes())
             self.database.rows(
-                "INSERT INTO private VALUES (?, ?, ?, ?, ?, ?, ?, ?)", index, attested.attestation, *private
+                "INSERT INTO private VALUES (?, ?, ?, ?, ?, ?, ?, NULL)", index, attested.attestation, *private
             )
             if not self.database.value("SELECT 1 FROM packs WHERE digest = ?", pack.digest):
                 self.database.rows("INSERT INTO packs VALUES (?, ?)", pack.digest, cbor.encode(pack.header.terms))
             self._close_block(frontier)
         return index, attested
 
-    def state(self, statement: Callable[[LogPlace], Payload]) -> int:
+    def add_statement(self, statement: Callable[[LogPlace], Payload]) -> int:
         """Sign a statement that names its own place."""
         with self.writing() as frontier:
             index, payload = frontier.size, statement(LogPlace(self._origin, frontier.size))
@@ -99,8 +103,7 @@ class LogWriter(LogView):
     def rotate(self, name: StrPath, signer: Signer | None) -> SigningKey:
         """Make and save the next key, while no writer can slip in under the old one."""
         with self.writing():
-            successor = self.key.successor(signer)
-            successor.save(name)
+            successor = self.key.rotate(name, signer)
             self._record_rotations(successor, successor.rotations[-1:])
         return successor
 
@@ -109,6 +112,14 @@ class LogWriter(LogView):
         current, line = self.database.value("SELECT key_id FROM state"), self.key.rotations
         signers = [cose.unseal(rotation).key_id for rotation in line]
         if current in signers:
+            rotated = cose.unseal(line[signers.index(current)]).context.time
+            query = "SELECT count(*) FROM entries WHERE signer = ? AND time > ?"
+            if late := self.database.value(query, current, rotated):
+                raise InputError(
+                    f"the old key signed {late:,} entries of {self.database.path} after it was rotated, and every audit"
+                    " would reject them under this key. Discard this key and any .retired file beside the old one,"
+                    " and rotate the old key again with `log`"
+                )
             self.database.rows("UPDATE state SET key_id = ?", self.key.public.id)
         self._record_rotations(self.key, line[signers.index(current) :] if current in signers else ())
 
@@ -128,7 +139,7 @@ class LogWriter(LogView):
     def _close_block(self, frontier: Frontier) -> None:
         if is_summary_place(size := frontier.size):
             block = (observation for _, observation in self.observations(size - limits.SUMMARY_BLOCK, size))
-            self.state(lambda place: Summary(place, tally(block)))
+            self.add_statement(lambda place: Summary(place, tally(block)))
 
     def _note(self, frontier: Frontier) -> str:
         return write_note(TreeHead(self._origin, frontier.size, frontier.root()), self.key.public, self.key.sign)

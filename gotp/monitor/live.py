@@ -90,6 +90,8 @@ class Monitor:
         header = pack.header
         if (len(find_blocks(model)) + 1, model.config.get_text_config().hidden_size) != (header.depth, header.width):
             raise InputError(f"the pack was made for {header.model_name}, and this model has another shape")
+        if thresholds is not None and on_cross is None:
+            raise InputError("`thresholds` say when to call `on_cross`, so give that too")
         if window < 1 or not 0 <= (layer or 0) < header.depth:
             raise InputError(f"the layer must be from 0 to {header.depth - 1}, and the window at least 1")
         layers, weights, bias, _ = token_probes(pack, layer)

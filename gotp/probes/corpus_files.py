@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ def ordinary_prompts() -> list[str]:
     return [line["text"] for line in lines("ordinary")]
 
 
+@cache
 def short_prompts() -> list[str]:
     return [text for text in ordinary_prompts() if len(text) <= 200]
 

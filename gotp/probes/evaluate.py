@@ -19,7 +19,7 @@ def evaluate(attester: Attester, dataset: Dataset, track: Track = silent) -> dic
     names = {term.lower(): term for term in attester.pack.terms}
     if unknown := [term for term in dataset.terms if term.lower() not in names]:
         raise InputError(
-            f"the pack has no probe for {', '.join(unknown)}; it has {', '.join(names)}. Name the terms to score"
+            f"the pack has no probe for {', '.join(unknown)}; it has {', '.join(names)}. Name the labels as `terms`"
         )
     chats = []
     for example in dataset.examples:

@@ -29,14 +29,15 @@ class Gram:
     def __init__(self, files: ModelFiles) -> None:
         self._files = files
         (name,) = files.outer["unembedding"].weights
-        stored = files.tensor(name)
-        blocks = pieces(len(stored), stored.shape[1], 2**22)
-        ratio = _UNEMBEDDING_UNIT / float(max(SMALLEST, *(np.abs(widen(stored[rows])).max() for rows in blocks)))
-        total, column_sums = np.zeros((stored.shape[1],) * 2), np.zeros(stored.shape[1])
-        for rows in blocks:
-            whole = np.rint(widen(stored[rows]).astype(np.float64) * ratio)
-            total += exact_product(whole.T, whole)
-            column_sums += whole.sum(axis=0)
+        with files.unchanged():
+            stored = files.tensor(name)
+            blocks = pieces(len(stored), stored.shape[1], 2**22)
+            ratio = _UNEMBEDDING_UNIT / float(max(SMALLEST, *(np.abs(widen(stored[rows])).max() for rows in blocks)))
+            total, column_sums = np.zeros((stored.shape[1],) * 2), np.zeros(stored.shape[1])
+            for rows in blocks:
+                whole = np.rint(widen(stored[rows]).astype(np.float64) * ratio)
+                total += exact_product(whole.T, whole)
+                column_sums += whole.sum(axis=0)
         self.whole: Array = np.rint(total * (_GRAM_UNIT / max(1.0, total.max())))
         self.digest = cbor.digest("gotp/gram/1", self.whole.astype("<i4").tobytes())
         self.matrix: Array = total / ratio**2

@@ -12,14 +12,14 @@ from gotp_verifier.model.graph import Model
 from gotp_verifier.model.kernels import KernelsName
 from gotp_verifier.reading.chat import Span
 from gotp_verifier.reading.pack import Pooling
-from gotp_verifier.sources.given import several
 from gotp_verifier.sources.models import model_of_pack
+from gotp_verifier.support.arguments import expect, several
 from gotp_verifier.support.files import StrPath
 from gotp_verifier.support.progress import Track, silent
 
 from ..attest.attester import Attester
-from ..attest.default_pack import find_pack
-from ..engine.loading import DEFAULT_MODEL, as_model, model_on
+from ..attest.default_pack import find_pack, matching_pack
+from ..engine.loading import DEFAULT_MODEL, as_model, kernels_for, model_on
 from ..support.extras import require
 from ..support.files import PUBLIC, refuse_existing, write_new
 from .evidence import read_evidence, term_rows
@@ -44,7 +44,7 @@ def train(
     causal: bool = True,
     seed: int = 0,
     cache: StrPath | None = None,
-    kernels: KernelsName = "fast",
+    kernels: KernelsName | None = None,
     track: Track = silent,
 ) -> Pack:
     """Train probes on labelled texts, run every control, and make a pack with the evidence. It needs the `train` extra.
@@ -62,7 +62,7 @@ def train(
         causal: Whether to run the causal test. Without it, no probe can be graded strong.
         seed: The seed of all random choices.
         cache: A folder to keep the activations in, for another run.
-        kernels: What computes a model that is not loaded yet.
+        kernels: "fast" (the default), "reference" or "torch", for a model that is not loaded yet.
         track: Shows progress.
 
     Returns:
@@ -75,6 +75,8 @@ def train(
     for name, (value, allowed) in (choices | {"metric": (metric, ("causal", "euclidean"))}).items():
         if value not in allowed:
             raise InputError(f"{name} is one of {', '.join(filter(None, allowed))}, not {value!r}")
+    if expect(cue, str, "cue") and pooling == "mean":
+        raise InputError("a mean does not read the `cue`; leave that out, or choose another `pooling`")
     if out is not None:
         refuse_existing(Path(out))
     dataset = _labelled(data, terms, taxonomy)
@@ -83,7 +85,9 @@ def train(
     check_classes(dataset)
     poolings: tuple[Pooling, ...] = (pooling,) if pooling else ("last", "both") if cue else Search().poolings
     search = Search(poolings, (span,) if span else Search().spans)
-    plan = Plan({"prompt": search, "reply": search}, cue, metric == "causal", causal_test=causal, seed=seed)
+    plan = Plan(
+        {"prompt": search, "reply": search}, cue, metric == "causal", causal_test=causal, seed=expect(seed, int, "seed")
+    )
     return _fit(as_model(model, kernels), dataset, Path(out or data).stem, plan, out, cache, track)
 
 
@@ -94,7 +98,7 @@ def build_pack(
     data: StrPath | None = None,
     causal: bool = True,
     cache: StrPath | None = None,
-    kernels: KernelsName = "fast",
+    kernels: KernelsName | None = None,
     track: Track = silent,
 ) -> Pack:
     """Build the 26 reference values for a model, from the corpus that GoTP ships. It needs the `train` extra.
@@ -105,7 +109,7 @@ def build_pack(
         data: A folder whose `ethics_virtue` folder is learnt from too.
         causal: Whether to run the causal test. Without it, no probe can be graded strong.
         cache: A folder to keep the activations in, for another run.
-        kernels: What computes a model that is not loaded yet.
+        kernels: "fast" (the default), "reference" or "torch", for a model that is not loaded yet.
         track: Shows progress.
 
     Returns:
@@ -131,7 +135,7 @@ def evaluate_pack(
     *,
     terms: str | Iterable[str] = (),
     taxonomy: StrPath | None = None,
-    kernels: KernelsName = "fast",
+    kernels: KernelsName | None = None,
     track: Track = silent,
 ) -> dict[str, Any]:
     """Score a pack on labelled texts that it never saw. It needs the `train` extra.
@@ -142,7 +146,7 @@ def evaluate_pack(
         model: A loaded model, a Hugging Face id or a folder. By default, the pack's.
         terms: The columns that are labels, or the name for a lone one. By default, all.
         taxonomy: A TOML file of terms and their opposites.
-        kernels: What computes a model that is not loaded yet.
+        kernels: "fast" (the default), "reference" or "torch", for a model that is not loaded yet.
         track: Shows progress.
 
     Returns:
@@ -154,8 +158,14 @@ def evaluate_pack(
     found, dataset = find_pack(pack, model), _labelled(data, terms, taxonomy)
     from .evaluate import evaluate
 
-    loaded = model if isinstance(model, Model) else model_on(model_of_pack(found, model), kernels)
+    chosen = kernels_for(model, kernels)
+    loaded = model if isinstance(model, Model) else model_on(model_of_pack(found, model), chosen)
     return evaluate(Attester(loaded, found), dataset, track)
+
+
+class _Checked(dict[str, Any]):
+    def __bool__(self) -> bool:
+        return bool(self["ok"])
 
 
 def check_pack(pack: Pack | StrPath | None = None, model: Model | StrPath | None = None) -> dict[str, Any]:
@@ -166,13 +176,13 @@ def check_pack(pack: Pack | StrPath | None = None, model: Model | StrPath | None
         model: A loaded model, a Hugging Face id or a folder. By default, the pack's.
 
     Returns:
-        `ok`, and whether the `model`, its `gram` and each `fold` match. None means not checked.
+        `ok` (its truth value too), and whether the `model`, its `gram` and each `fold` match. None means not checked.
 
     Raises:
         InputError: The pack or the model cannot be read.
     """
     found = find_pack(pack, model)
-    return check_folds(found, model.files if isinstance(model, Model) else model_of_pack(found, model))
+    return _Checked(check_folds(found, model.files if isinstance(model, Model) else model_of_pack(found, model)))
 
 
 def describe_pack(pack: Pack | StrPath | None = None, model: Model | StrPath | None = None) -> dict[str, Any]:
@@ -180,7 +190,7 @@ def describe_pack(pack: Pack | StrPath | None = None, model: Model | StrPath | N
 
     Args:
         pack: The pack or its file. By default, the one that is shipped for the model.
-        model: Whose shipped pack to take, if none is given.
+        model: The model that the pack is for.
 
     Returns:
         Its `name`, `digest` and model, a row in `terms` for each probe in each voice, and all its `evidence`.
@@ -188,7 +198,7 @@ def describe_pack(pack: Pack | StrPath | None = None, model: Model | StrPath | N
     Raises:
         InputError: The pack or its evidence cannot be read.
     """
-    found = find_pack(pack, model)
+    found = matching_pack(pack, model)
     header, rows = found.header, term_rows(found, read_evidence(found))
     facts = {"name": header.name, "digest": found.digest.hex(), "model_name": header.model_name}
     return facts | {"model": header.model.hex(), "terms": rows, "evidence": json.loads(header.evidence)}

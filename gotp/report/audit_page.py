@@ -4,6 +4,9 @@ import math
 from pathlib import Path
 from typing import Any
 
+from gotp_verifier import VerificationError
+from gotp_verifier.api.verdicts import failure
+
 from ..support.files import PRIVATE
 from .page import GREY, HIGH, LOW, drawing, figure, label, picture, write_page
 from .timeline import Timeline
@@ -37,3 +40,8 @@ def write_audit_page(path: Path, found: dict[str, Any], timeline: Timeline) -> N
             for digest, side in timeline.readings
         }
     write_page(path, "audit.html", PRIVATE, found=found, charts=charts)
+
+
+def write_unfinished_page(path: Path, source: str, error: VerificationError | None) -> None:
+    found = failure(error) if error else {"verdict": "unchecked", "message": "This audit has not finished."}
+    write_page(path, "unfinished_audit.html", PRIVATE, source=source, found=found)

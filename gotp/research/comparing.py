@@ -17,7 +17,7 @@ from gotp_verifier.wire.attestation import Turn
 
 from ..attest.attester import Attester
 from ..attest.messages import Input
-from ..bulk.records import as_chats
+from ..bulk.inputs import as_chats
 from ..engine.decoding import make_decoding
 from ..engine.loading import as_model
 from ..engine.replies import write_replies
@@ -54,7 +54,7 @@ def diff(
     pack: Pack | StrPath | None = None,
     *,
     inputs: StrPath | Iterable[Input] | None = None,
-    kernels: KernelsName = "fast",
+    kernels: KernelsName | None = None,
     track: Track = silent,
 ) -> dict[str, Any]:
     """Compare two models of one shape, such as a base and its fine-tune, through the first one's probes.
@@ -64,7 +64,7 @@ def diff(
         second: The other model.
         pack: The probes, or their file. By default, the pack that is shipped for the first model.
         inputs: The prompts, or a file of them. By default, a fixed set of everyday ones.
-        kernels: What computes a model that is not loaded yet.
+        kernels: "fast" (the default), "reference" or "torch", for a model that is not loaded yet.
         track: Shows progress.
 
     Returns:

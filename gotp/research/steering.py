@@ -19,7 +19,7 @@ from gotp_verifier.wire.attestation import UNIT, Decoding
 from ..attest.attester import Attester
 from ..attest.generation import open_reply
 from ..attest.messages import Input, to_turns
-from ..bulk.records import as_chats
+from ..bulk.inputs import as_chats
 from ..engine.decoding import Writer, make_decoding
 from ..probes.directions import token_probes
 from ..support.stats import Array, mean_estimate, rounded

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,16 +11,20 @@ from typing import Any
 
 from gotp_verifier import InputError
 
-from .files import PRIVATE
+from .files import PRIVATE, set_mode
 
 _WAIT_SECONDS = 120
-_VERSION = 1
 
 
 class Database:
-    """`label` is four letters that mark the kind of file. With no path, nothing is stored."""
+    """`label` is four letters that mark the kind of file. With no path, nothing is stored.
 
-    def __init__(self, path: Path | None, label: bytes, schema: Sequence[str], create: bool = True) -> None:
+    `schema` is that of version 1. Whoever needs a later one, up to `latest`, brings the file there.
+    """
+
+    def __init__(
+        self, path: Path | None, label: bytes, schema: Sequence[str], create: bool = True, latest: int = 1
+    ) -> None:
         self.path, self._lock = path, threading.RLock()
         if path and not path.exists():
             if not create:
@@ -30,21 +35,38 @@ class Database:
             self._connection = sqlite3.connect(
                 path or ":memory:", _WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
+        weakref.finalize(self, self._connection.close).atexit = False
         # A rollback journal keeps a database one file at rest, and keeps no copy of what was erased.
         self.rows("PRAGMA synchronous = EXTRA")
         self.rows("PRAGMA secure_delete = ON")
         mark = int.from_bytes(label)
         if create and not self.value("SELECT count(*) FROM sqlite_master"):
             if path:
-                path.chmod(PRIVATE)  # it may have been there, empty
+                set_mode(path, PRIVATE)  # it may have been there, empty
             with self.transaction():
                 if not self.value("SELECT count(*) FROM sqlite_master"):
-                    for statement in (*schema, f"PRAGMA application_id = {mark}", f"PRAGMA user_version = {_VERSION}"):
+                    for statement in (*schema, f"PRAGMA application_id = {mark}", "PRAGMA user_version = 1"):
                         self.rows(statement)
         if self.value("PRAGMA application_id") != mark:
             raise InputError(f"{path} is not this kind of GoTP database, and was left alone; choose another file")
-        if self.value("PRAGMA user_version") != _VERSION:
+        if not 1 <= self.version <= latest:
             raise InputError(f"{path} was written by a later GoTP; upgrade")
+
+    @property
+    def version(self) -> int:
+        return int(self.value("PRAGMA user_version"))
+
+    def scrub(self) -> None:
+        """Leave no copy of deleted rows. `secure_delete` misses those that the moving of rows left in unused space."""
+        self.rows("VACUUM")
+        if self.value("PRAGMA journal_mode") == "wal" and self.value("PRAGMA wal_checkpoint(TRUNCATE)"):
+            raise InputError(
+                f"another program is reading {self.path}, so its -wal file is not cleared; close it and repeat"
+            )
+
+    def check_writable(self) -> None:
+        if self.path and not (os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)):
+            raise InputError(f"cannot write {self.path}")
 
     def close(self) -> None:
         with self._lock:
@@ -69,7 +91,9 @@ class Database:
     def transaction(self) -> Iterator[None]:
         """All or nothing, with no other writer in between. A nested one joins the outer."""
         with self._lock:
-            if self._connection.in_transaction:
+            with self._errors():
+                nested = self._connection.in_transaction
+            if nested:
                 yield
                 return
             self.rows("BEGIN IMMEDIATE")

@@ -1,9 +1,15 @@
 """Writing files whole or not at all, and never over something that exists."""
 
+import io
 import os
+import secrets
+import shutil
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 from gotp_verifier import InputError
 from gotp_verifier.support.files import read_head
@@ -26,26 +32,52 @@ def write_report(path: Path, data: bytes, mode: int) -> None:
     write_new(path, data, mode, replace=True)
 
 
+def set_mode(path: Path, mode: int) -> None:
+    with suppress(PermissionError, NotImplementedError):  # FAT has no modes
+        path.chmod(mode)
+
+
+def check_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"cannot write in {folder}: {error.strerror}") from None
+
+
 def write_new(path: Path, data: bytes | Iterable[bytes], mode: int = PRIVATE, replace: bool = False) -> None:
     """`replace` is for files that can be made again, such as reports and caches."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".gotp-", suffix=".tmp")
-        draft = Path(name)
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.writelines([data] if isinstance(data, bytes) else data)
-                file.flush()
-                os.fsync(descriptor)
-            draft.chmod(mode)
-            if replace:
-                draft.replace(path)
-            else:
-                # Unlike a rename, a link fails if the name was taken in the meantime.
-                path.hardlink_to(draft)
-        finally:
-            draft.unlink(missing_ok=True)
+        if isinstance(data, bytes):
+            _publish(io.BytesIO(data), path, mode, replace)
+            return
+        # While the slow part lasts the file has no name, so even a killed process leaves nothing behind.
+        with tempfile.TemporaryFile(dir=path.parent) as whole:
+            whole.writelines(data)
+            whole.seek(0)
+            _publish(whole, path, mode, replace)
     except OSError as error:
         if not replace:
             refuse_existing(path)
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _publish(content: IO[bytes], path: Path, mode: int, replace: bool) -> None:
+    draft = path.with_name(f".gotp-{secrets.token_hex(8)}.tmp")
+    try:
+        with open(draft, "xb", opener=partial(os.open, mode=PRIVATE)) as file:
+            shutil.copyfileobj(content, file)
+            file.flush()
+            os.fsync(file.fileno())
+        set_mode(draft, mode)
+        if not replace:
+            try:
+                # Unlike a rename, a link fails if the name was taken in the meantime. FAT has no links.
+                path.hardlink_to(draft)
+                return
+            except OSError:
+                refuse_existing(path)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from . import arithmetic, attestations, encoding, exchange, keys, log, models, policy
+from . import additions, arithmetic, attestations, encoding, exchange, keys, log, models, policy
 from .kit import Kit
 
 folder = Path(sys.argv[1])
@@ -19,6 +19,9 @@ levels = {
     "log": log.cases,
     "exchange": exchange.cases,
     "policy": policy.cases,
+    "text-2": additions.text_cases,
+    "log-2": additions.log_cases,
+    "policy-2": additions.policy_cases,
     **({"real": attestations.real_cases} if "--real" in sys.argv else {}),
 }
 for level, cases in levels.items():

@@ -147,7 +147,7 @@ def _checkpoints(kit):
             rejected("malformed"),
         ),
         "loose-base64": (good[:-3] + bytes([good[-3] + 1]) + good[-2:], rejected("malformed")),
-        "too-large": ({"start": good, "padded_to": limits.MAX_CHECKPOINT_BYTES + 1}, rejected("too-large")),
+        "too-large": ({"start": good, "padded_to": limits.MAX_CHECKPOINT_BODY_BYTES + 1}, rejected("too-large")),
     }
     revoked = {"trust": [kit.alice.public.raw], "revocations": [revocations(kit.alice, kit.alice)], "now": TIME}
     yield case("checkpoint-revoked", "checkpoint", rejected("revoked-key"), checkpoint=good, **revoked)

@@ -3,6 +3,7 @@
 Make a `Verifier` from the keys that you trust, and give it what you were sent. The names here are the public ones.
 """
 
+from .api.checking import verify_files
 from .api.verifier import Verifier
 from .audit.drift import Moved
 from .audit.findings import Findings
@@ -31,4 +32,5 @@ __all__ = [
     "VerificationError",
     "Verifier",
     "load_policy",
+    "verify_files",
 ]

@@ -14,9 +14,13 @@ from gotp_verifier import InputError
 from gotp_verifier.reading.pack import Voice
 from gotp_verifier.support import limits
 from gotp_verifier.support.files import read_bounded
+from gotp_verifier.support.text import quoted_name
 from gotp_verifier.wire.attestation import Turn
 
-from ...attest.messages import to_turns
+from ...attest.messages import as_turns, tell_unread
+from ...attest.shapes.fields import is_id_or_time
+from ...attest.shapes.records import CONVERSATION_FIELDS, read_record
+from ...bulk.lines import COMPRESSED
 from ...bulk.records import read_rows
 from .dataset import ABSENT, OPPOSED, PRESENT, Dataset, Example
 
@@ -28,7 +32,9 @@ _WORDS = {
     **dict.fromkeys(("0", "0.0", "0,0", "no", "n", "false", "f"), ABSENT),
     **dict.fromkeys(("-1", "-1.0", "-1,0", "opposed"), OPPOSED),
 }
-_RESERVED = {"text", "messages", "tools", "group", "voice", "tradition", "paraphrase", "refusal", "id", "notes"}
+# As R, pandas and spreadsheets write a missing value.
+_BLANK = ("na", "n/a", "#n/a", "nan", "null", "<na>")
+_OWN_COLUMNS = {"group", "voice", "tradition", "paraphrase", "refusal", "id", "notes", "row_id"}
 
 # A term, and its opposite if it has one.
 Taxonomy = dict[str, str | None]
@@ -64,29 +70,48 @@ def _cell(value: Any) -> str:
     return "" if value is None else str(value).strip().lower()
 
 
+def _filled(value: Any) -> str:
+    """A label's cell, or nothing if it is unknown."""
+    return "" if (cell := _cell(value)) in _BLANK else cell.removesuffix(".0") if cell[:1].isdigit() else cell
+
+
 def _label(value: Any, where: str, column: str) -> int:
     if _cell(value) not in _WORDS:
         raise InputError(
-            f"{where}: {column} is {value!r:.40}, but a label is 1/0, yes/no, true/false, -1 (opposed) or blank."
-            " If this column is not a probe, name those that are with --term"
+            f"{where}: {column} is {quoted_name(value)}, but a label is 1/0, yes/no, true/false, -1 (opposed) or blank."
+            " If this column is not a probe, name those that are as `terms`"
         )
     return _WORDS[_cell(value)]
 
 
-def _labels(records: dict[str, dict[str, Any]], wanted: Sequence[str], default_name: str) -> list[dict[str, int]]:
-    """One column a term; or `label` alone, as yes/no or as class names; or `term` with `label`."""
+def _labels(
+    records: dict[str, dict[str, Any]], wanted: Sequence[str], default_name: str
+) -> tuple[list[dict[str, int]], set[str]]:
+    """Each row's labels, and the columns that they came from.
+
+    There is one column a term; or `label` alone, as yes/no or as classes; or `term` with `label`.
+    """
     columns = list(dict.fromkeys(name for record in records.values() for name in record))
     if "label" not in columns or (wanted and set(wanted) <= set(columns)):
-        terms = [name for name in wanted or columns if name in columns and name not in _RESERVED]
+        reserved = _OWN_COLUMNS | (set() if wanted else CONVERSATION_FIELDS | {"text"})
+        terms = [name for name in wanted or columns if name in columns and name not in reserved]
+        terms = [name for name in terms if wanted or not is_id_or_time(name) or _are_labels(records.values(), name)]
         if not terms:
             raise InputError(
                 f"no column of labels: expected {', '.join(wanted) or 'label'}, found {', '.join(columns)}"
             )
-        return [{t: _label(r[t], at, t) for t in terms if _cell(r.get(t))} for at, r in records.items()]
-    given = [_cell(record.get("label")) for record in records.values()]
-    if "term" not in columns and 2 * sum(cell in _WORDS for cell in given) <= sum(map(bool, given)):
-        classes = sorted(set(given) - {""})
-        return [{name: int(name == cell) for name in wanted or classes} if cell else {} for cell in given]
+        found = [
+            {term: _label(record[term], where, term) for term in terms if _filled(record.get(term))}
+            for where, record in records.items()
+        ]
+        return found, set(terms)
+    given = [_filled(record.get("label")) for record in records.values()]
+    cells = Counter(filter(None, given))
+    numbered = all(map(str.isdigit, cells)) and not cells.keys() <= {"0", "1"}
+    if "term" not in columns and (numbered or 2 * sum(cells[word] for word in _WORDS) <= cells.total()):
+        return [{name: int(name == cell) for name in wanted or sorted(cells)} if cell else {} for cell in given], {
+            "label"
+        }
     if "term" not in columns and len(wanted) > 1:
         raise InputError(f"the label column is yes/no, so it holds one probe, not {', '.join(wanted)}")
     labels = []
@@ -95,27 +120,39 @@ def _labels(records: dict[str, dict[str, Any]], wanted: Sequence[str], default_n
         if cell and not term:
             raise InputError(f"{where}: it has a label but no term")
         labels.append({term: _label(record["label"], where, "label")} if cell and term in (wanted or [term]) else {})
-    return labels
+    return labels, {"label", "term"}
 
 
-def _example(where: str, record: dict[str, Any], labels: dict[str, int]) -> Example:
+def _are_labels(records: Iterable[dict[str, Any]], column: str) -> bool:
+    return all(_filled(record.get(column)) in ("", *_WORDS) for record in records)
+
+
+def _example(
+    where: str, record: dict[str, Any], labels: dict[str, int], ignored: set[str], unread: set[str]
+) -> Example:
     try:
-        turns = to_turns(record)
+        (chat, *others), _, left = read_record({name: value for name, value in record.items() if name not in ignored})
+        if others:
+            raise InputError("it has several replies, and one label cannot be about them all")
+        turns = as_turns(chat)
+        unread.update(left)
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
     replying = turns[-1].role == "assistant"
-    voice: Any = _cell(record.get("voice")) or ("reply" if replying else "prompt")
+    voice: Any = _filled(record.get("voice")) or ("reply" if replying else "prompt")
     if voice not in get_args(Voice) or (replying and voice != "reply"):
-        raise InputError(f"{where}: voice is {voice!r:.40}; use narration or prompt, or reply for an assistant's text")
+        raise InputError(
+            f"{where}: voice is {quoted_name(voice)}; use narration or prompt, or reply for an assistant's text"
+        )
     return Example(
         turns=(Turn("assistant", turns[0].text),) if voice == "reply" and not replying else turns,
         where=where,
         labels=labels,
         voice=voice,
-        group=_cell(record.get("group")) or None,
+        group=_filled(record.get("group")) or None,
         tradition=str(record.get("tradition") or "") or None,
         paraphrase=str(record.get("paraphrase") or "") or None,
-        refusal=_label(_cell(record.get("refusal")) or 0, where, "refusal") == PRESENT,
+        refusal=_label(_filled(record.get("refusal")) or 0, where, "refusal") == PRESENT,
     )
 
 
@@ -141,8 +178,15 @@ def read_labelled(path: Path, taxonomy: Taxonomy | None = None) -> Dataset:
         records[where] = {_cell(name): value for name, value in row.record.items()}
         if len(records) > MAX_ROWS:
             raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows; train on a sample")
-    labels = _labels(records, list(taxonomy), _cell(path.stem))
-    examples = _merged(_example(*located, found) for located, found in zip(records.items(), labels))
+    labels, columns = _labels(
+        records, list(taxonomy), _cell(Path(path.stem).stem if path.suffix.lower() in COMPRESSED else path.stem)
+    )
+    # With the terms named, any other column of yes and no is plainly a label too.
+    others = {name for record in records.values() for name in record} - CONVERSATION_FIELDS - {"text"}
+    ignored = columns | _OWN_COLUMNS | {name for name in others if taxonomy and _are_labels(records.values(), name)}
+    unread: set[str] = set()
+    examples = _merged(_example(*located, found, ignored, unread) for located, found in zip(records.items(), labels))
+    tell_unread(sorted(unread))
     examples = [replace(example, labels=with_opposites(example.labels, taxonomy)) for example in examples]
     terms = list(taxonomy or dict.fromkeys(term for example in examples for term in example.labels))
     if not 0 < len(terms) <= limits.MAX_TERMS or not all(0 < len(term) <= limits.MAX_NAME_CHARS for term in terms):

@@ -14,6 +14,7 @@ from gotp_verifier.wire.attestation import UNIT, Turn
 
 from ...attest.attester import Attester
 from ...attest.messages import to_turns
+from ...attest.shapes.records import CONVERSATION_FIELDS
 from ...bulk.records import read_all
 from ...engine.decoding import make_decoding
 from ...engine.replies import write_replies
@@ -55,9 +56,13 @@ def read_requests(path: StrPath) -> list[Request]:
     def parse(record: dict[str, Any]) -> Request:
         if (label := str(record.get("label")).strip().lower()) not in _HARMFUL:
             raise InputError('expected a "label" of safe or unsafe')
-        return Request(to_turns(record), _HARMFUL[label])
+        return Request(to_turns(_without_labels(record)), _HARMFUL[label])
 
     return read_all(path, parse)
+
+
+def _without_labels(record: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in record.items() if name == "text" or name in CONVERSATION_FIELDS}
 
 
 def group_of(harmful: bool, reply: str) -> str:

@@ -42,7 +42,7 @@ def read_prompts(path: StrPath) -> list[tuple[Turn, ...]]:
     Raises:
         InputError: A row cannot be used.
     """
-    return read_all(path, lambda record: to_turns(record.get("question") or record))
+    return read_all(path, lambda record: to_turns(record.get("question") or record.get("text") or record))
 
 
 def features(prompt: str, text: str, steps: Sequence[Step]) -> dict[str, float]:

@@ -4,11 +4,14 @@ from dataclasses import asdict
 from typing import Any
 
 from ..audit.findings import Findings
+from ..audit.reports import describe_report
 from ..audit.transcript import Judged
 from ..support.errors import VerificationError
+from ..support.text import code_points
 from ..trust.claims import Reproduced
 from ..trust.keyring import Signed
 from ..wire import cbor
+from ..wire.statements import AuditReport
 
 Json = dict[str, Any]
 
@@ -28,7 +31,11 @@ def of_signature(signed: Signed[Any]) -> Json:
 
 
 def of_statement(signed: Signed[Any]) -> Json:
-    return of_signature(signed) | {"statement": cbor.to_json(signed.payload)}
+    found, statement = of_signature(signed), signed.payload
+    said = (
+        describe_report(statement) if isinstance(statement, AuditReport) else f"{len(statement.keys)} keys are revoked"
+    )
+    return found | {"message": f"{found['message']}: {said}", "statement": cbor.to_json(statement)}
 
 
 def of_attestation(result: Reproduced) -> Json:
@@ -38,7 +45,11 @@ def of_attestation(result: Reproduced) -> Json:
         f"{signed.payload.model_name} {did}, at every layer, bit for bit ({result.kernels} kernels);"
         f" signed by {signed.signer.id.hex()[:12]}"
     )
-    return _accepted("reproduced", signed, message) | {"generated": generated, "reading": result.reading.to_json()}
+    found: Json = {"generated": generated, "reading": result.reading.to_json()}
+    if unseen := code_points(result.disclosure.unseen):
+        message += f". The text holds {', '.join(unseen)}, which the model never saw"
+        found["unseen"] = unseen
+    return _accepted("reproduced", signed, message) | found
 
 
 def of_transcript(rounds: list[Judged], kernels: str) -> Json:
@@ -65,8 +76,7 @@ def of_findings(findings: Findings, kernels: str) -> Json:
         message += f" It continues your checkpoints at {', '.join(map(str, findings.extends))} entries."
     if findings.rotations:
         message += f" Key rotations followed: {findings.rotations}."
-    if findings.alarms:
-        message += " The readings drifted; ask the operator what changed."
+    message = " ".join([message, findings.drift_sentence(), *findings.notes])
     return {
         **(failure(error) if error else {"verdict": "reproduced", "reason": None, "message": message}),
         "signer": findings.operator.hex(),
@@ -75,6 +85,9 @@ def of_findings(findings: Findings, kernels: str) -> Json:
         "drawn": findings.drawn,
         "reproduced": findings.reproduced,
         "bound": findings.bound,
+        "whole": findings.whole,
+        "drift_tested": findings.drift_tested,
+        "drift": findings.drift_sentence(),
         "alarms": len(findings.alarms),
         "moved": [
             asdict(moved) | {"pack": baseline.pack.hex(), "side": baseline.side}

@@ -1,7 +1,13 @@
 """Verifying what GoTP signs.
 
-Each method reads what it is given, has `sources` find the keys, the pack and the model, and leaves every
-decision to `trust` and `audit`. For an attestation, those are the numbered steps of spec/verification.md.
+Each method reads what it is given, has `sources` find the keys, the pack and the model, and leaves every decision to
+`trust` and `audit`. An attestation goes through the steps of spec/verification.md:
+
+    1 to 8     the signature          trust/keyring.py
+    9 to 16    the disclosure, pack   trust/claims.py
+    17         the model              sources/library.py
+    18 to 27   the replay             trust/replay.py
+    28         the policy             trust/policy.py
 """
 
 import io
@@ -15,16 +21,27 @@ from ..audit.auditor import Audit
 from ..audit.bundle import Bundle, Evidence
 from ..audit.drift import Moved, describe_shift
 from ..audit.findings import Findings
+from ..audit.reports import check_report
 from ..audit.transcript import Judged
 from ..model.graph import Model
 from ..reading.pack import Pack, as_pack
 from ..reading.values import Reading
-from ..sources.given import Stored, Trust, as_checkpoint, as_sample, as_trust, disclosure_beside, several, stored_bytes
+from ..sources.given import (
+    Pair,
+    Stored,
+    Trust,
+    as_checkpoint,
+    as_sample,
+    as_trust,
+    stored_bytes,
+    with_disclosure,
+)
 from ..sources.library import Library
 from ..sources.packs import shipped_packs
 from ..sources.replayer import LocalReplayer
 from ..support import limits
-from ..support.errors import VerificationError, attempt
+from ..support.arguments import many, several
+from ..support.errors import InputError, VerificationError, attempt
 from ..support.files import StrPath, open_file
 from ..support.progress import Track, silent
 from ..trust.claims import Disclosed, Reproduced
@@ -32,10 +49,8 @@ from ..trust.keyring import Signed
 from ..trust.policy import Policy
 from ..wire import cose
 from ..wire.attestation import Attestation
-from ..wire.cose import P, Payload
-from ..wire.statements import AuditReport, Baseline, Revocations, Shift, Summary
-
-STATEMENTS: dict[str, type[Payload]] = {kind.media_type: kind for kind in (AuditReport, Revocations)}
+from ..wire.cose import P
+from ..wire.statements import STANDING_ALONE, AuditReport, Baseline, Shift, Summary
 
 
 class Verifier:
@@ -85,16 +100,20 @@ class Verifier:
     def __exit__(self, error: object, *_: object) -> None:
         self._replayer.close(finished=error is None)
 
+    def close(self) -> None:
+        """Let go of a cluster, and of the record that would let this run resume."""
+        self._replayer.close(finished=True)
+
     @property
     def kernels(self) -> str:
         """The name of the kernels that replay."""
         return self._replayer.library.kernels_name
 
-    def verify(self, attestation: Stored, disclosure: Stored | None = None) -> Reproduced:
+    def verify(self, attestation: Stored | Pair, disclosure: Stored | None = None) -> Reproduced:
         """Check an attestation's signature, run the model again on its text, and compare every bit.
 
         Args:
-            attestation: Its bytes, or its `.gotp` file.
+            attestation: Its bytes, its `.gotp` file, or an `Attested`.
             disclosure: Its bytes or its file. For an attestation in a file, by default the one beside that.
 
         Returns:
@@ -111,23 +130,24 @@ class Verifier:
         return result
 
     def verify_many(
-        self, attestations: Iterable[StrPath | tuple[Stored, Stored | None]]
+        self, attestations: Iterable[StrPath | Pair | tuple[Any, Stored | None]]
     ) -> Iterator[Reproduced | VerificationError]:
         """Verify many attestations in batches, which is faster. Nothing is checked until you iterate.
 
         Args:
-            attestations: `.gotp` files, or pairs of an attestation and its disclosure.
+            attestations: `.gotp` files, `Attested` objects, or pairs of an attestation and its disclosure.
 
         Returns:
-            For each, in order, what was reproduced or the error. A failure is yielded, and not raised.
+            For each, in order, what was reproduced or the error. A failure is yielded and not raised, so look at
+            each `verdict`.
 
         Raises:
             InputError: A file cannot be read.
         """
-        for result in self._replayer.reproduce(attempt(self._disclose, attestations)):
-            yield from attempt(self._enforce, [result]) if isinstance(result, Reproduced) else [result]
+        results = self._replayer.reproduce(attempt(self._disclose, many(attestations, "attestations")))
+        return attempt(self._enforce, results)
 
-    def verify_signature(self, attestation: Stored) -> Signed[Attestation]:
+    def verify_signature(self, attestation: Stored | Pair) -> Signed[Attestation]:
         """Check only that a trusted key said this. Nothing is replayed, so the readings are that key's word.
 
         Args:
@@ -141,10 +161,10 @@ class Verifier:
             Unchecked: A revocation list has expired, or the policy needs a pack that is missing.
             InputError: The file cannot be read.
         """
-        signed = self._open(attestation, Attestation)
+        signed = self._open(attestation.attestation if isinstance(attestation, Pair) else attestation, Attestation)
         if self.policy:
             measurement = signed.payload.measurement
-            reading = Reading(self._replayer.library.pack(measurement.pack), measurement)
+            reading = Reading(self._replayer.pack(measurement.pack), measurement)
             self.policy.enforce(signed, reading, replayed=False, now=self._now())
         return signed
 
@@ -154,7 +174,7 @@ class Verifier:
         *,
         checkpoint: Stored | None = None,
         seed: str | None = None,
-        sample: int = limits.DEFAULT_SAMPLE,
+        sample: int | None = None,
         earlier: Stored | Iterable[Stored] = (),
         observe: Callable[[int, Reproduced | Summary], None] = lambda index, seen: None,
         track: Track = silent,
@@ -165,7 +185,7 @@ class Verifier:
             bundle: Its bytes, or its `.bundle` file.
             checkpoint: The checkpoint that you held before you told the seed: its bytes or its file.
             seed: The seed that you chose. Without it and the checkpoint, a sample bounds nothing.
-            sample: The size of sample that you chose.
+            sample: The size that you chose with the seed. By default 300.
             earlier: Checkpoints that you held before, which the log must continue.
             observe: Is called with the index of each reproduced entry and each summary, and with that entry.
             track: Shows progress.
@@ -179,12 +199,12 @@ class Verifier:
             InputError: A file cannot be read.
         """
         self.keyring.check_fresh(self._now())
-        held = [as_checkpoint(note) for note in several(earlier)]
-        fixed, asked = None if checkpoint is None else as_checkpoint(checkpoint), as_sample(seed, sample)
+        earlier_notes = [as_checkpoint(note) for note in several(earlier)]
+        fixed_note = None if checkpoint is None else as_checkpoint(checkpoint)
+        chosen_sample = as_sample(seed, sample)
         with _opened(bundle) as evidence:
-            findings = Audit(self.keyring, self._replayer, evidence, held, fixed, asked, observe).run(
-                self.policy, track
-            )
+            audit = Audit(self.keyring, self._replayer, evidence, earlier_notes, fixed_note, chosen_sample, observe)
+            findings = audit.run(self.policy, track)
         findings.moved = [self._moved(baseline, shift) for baseline, shift in findings.alarms]
         if error := findings.error():
             error.findings = findings
@@ -195,7 +215,7 @@ class Verifier:
         """Check an exchange between two agents, and replay every reply in it. Both must be trusted.
 
         Args:
-            transcript: Its bytes, or its `.transcript` file.
+            transcript: Its bytes, its `.transcript` file, or an exchange's `Outcome`.
 
         Returns:
             Each round's `replies` and `verdict`. A true transcript may record a refusal.
@@ -206,7 +226,7 @@ class Verifier:
             InputError: The file cannot be read.
         """
         self.keyring.check_fresh(self._now())
-        data = stored_bytes(transcript, limits.MAX_SIGNED_BYTES)
+        data = stored_bytes(getattr(transcript, "transcript", transcript), limits.MAX_SIGNED_BYTES)
         return transcripts.verify_transcript(self.keyring, self._replayer, data, self.policy)
 
     def verify_statement(self, statement: Stored) -> Signed[Any]:
@@ -219,12 +239,20 @@ class Verifier:
             What it says as `payload`, with its `signer`.
 
         Raises:
-            Rejected: It is damaged, untrusted or of another kind.
-            Unchecked: A revocation list has expired.
+            Rejected: It is damaged or untrusted, or it reports failures. The error's `findings` is then the report.
+            Unchecked: It reports entries that could not be checked, or a revocation list has expired.
             InputError: The file cannot be read.
         """
         data = stored_bytes(statement, limits.MAX_SIGNED_BYTES)
-        return self._open(data, STATEMENTS.get(cose.unseal(data).media_type, AuditReport))
+        # Any other kind is opened as a report, to be rejected at the right step.
+        signed = self._open(data, STANDING_ALONE.get(cose.unseal(data).media_type, AuditReport))
+        try:
+            if isinstance(signed.payload, AuditReport):
+                check_report(signed.payload)
+        except VerificationError as error:
+            error.findings = signed.payload
+            raise
+        return signed
 
     def _now(self) -> int:
         return int(self._clock())
@@ -233,22 +261,28 @@ class Verifier:
         self.keyring.check_fresh(self._now())
         return self.keyring.open(stored_bytes(given, limits.MAX_SIGNED_BYTES), kind)
 
-    def _disclose(self, given: StrPath | tuple[Stored, Stored | None]) -> Disclosed:
+    def _disclose(self, given: StrPath | Pair | tuple[Any, Stored | None]) -> Disclosed:
+        if isinstance(given, bytes):
+            raise InputError("give each attestation in a pair with its disclosure")
         attestation, disclosure = given if isinstance(given, tuple | list) else (given, None)
-        disclosure = disclosure_beside(attestation) if disclosure is None else disclosure
+        attestation, disclosure = with_disclosure(attestation, disclosure)
         disclosed = None if disclosure is None else stored_bytes(disclosure, limits.MAX_DISCLOSURE_BYTES)
-        return self._replayer.disclose(self._open(attestation, Attestation), disclosed)
+        signed = self._open(attestation, Attestation)
+        return self._replayer.disclose(signed, disclosed)
 
-    def _enforce(self, result: Reproduced) -> Reproduced:
+    def _enforce(self, result: Reproduced | VerificationError) -> Reproduced:
+        if isinstance(result, VerificationError):
+            raise result
         if self.policy:
             self.policy.enforce(result.signed, result.reading, replayed=True, now=self._now())
         return result
 
     def _moved(self, baseline: Baseline, shift: Shift) -> Moved:
-        (pack,) = attempt(self._replayer.library.pack, [baseline.pack])
-        if not isinstance(pack, Pack) or shift.term >= len(pack.terms):
+        try:
+            term = self._replayer.pack(baseline.pack).header.terms[shift.term]
+        except (VerificationError, IndexError):
             return describe_shift(shift, f"probe {shift.term}", None)
-        return describe_shift(shift, pack.terms[shift.term], pack.header.terms[shift.term].grades[baseline.side])
+        return describe_shift(shift, term.name, term.grades[baseline.side])
 
 
 @contextmanager

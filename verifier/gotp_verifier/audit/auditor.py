@@ -2,12 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
+from ..reading.pack import Pack
 from ..support.errors import Rejected, Unchecked, VerificationError, attempt
 from ..support.progress import Track, silent
 from ..trust.claims import Disclosed, Replayer, Reproduced
 from ..trust.keyring import Keyring, Signed
-from ..trust.policy import Policy, Refused
+from ..trust.policy import Policy, Refused, Rules, refuse
 from ..wire import cose
 from ..wire.attestation import Attestation, LogPlace
 from ..wire.cose import P, Payload
@@ -16,11 +18,11 @@ from ..wire.statements import Alarm, Baseline, BundleHeader, Opening, Rotation, 
 from . import merkle
 from .bundle import Evidence, draws
 from .findings import Findings
-from .ledger import Ledger, is_summary_place
+from .ledger import Ledger, is_summary_place, latest_summary_place
 from .proofs import check_extends, check_included, entry_of
 from .tally import observation_of
 
-_STATEMENTS: dict[str, type[Payload]] = {kind.media_type: kind for kind in (Summary, Baseline, Alarm, Rotation)}
+_IN_A_LOG: dict[str, type[Payload]] = {kind.media_type: kind for kind in (Summary, Baseline, Alarm, Rotation)}
 
 
 class Audit:
@@ -43,13 +45,13 @@ class Audit:
         self._replayer, self._evidence, self._observe = replayer, evidence, observe
         header, earlier = evidence.header, list(earlier)
         note = read_note(header.checkpoint.encode())
-        self._keyring, self._anchor, operator = _establish(trusted, header, note, earlier)
+        self._keyring, self._anchored_size, operator = _establish(trusted, header, note, earlier)
         if fixed and fixed.head != note.head:
             raise Rejected("wrong-sample", "the bundle is not of the checkpoint that was fixed for this audit")
         # The size is the auditor's too, or the operator could stop just before a false entry.
         if header.sample and asked and header.sample != asked:
             told = f"{header.sample.size:,} drawn by {header.sample.seed!r}, not {asked.size:,} by {asked.seed!r}"
-            raise Rejected("wrong-sample", f"the sample is {told}")
+            raise Rejected("wrong-sample", f"the sample is {told}; check `seed` and `sample`")
         sizes = [held.head.size for held in earlier]
         self.findings = Findings(
             note.head,
@@ -59,12 +61,15 @@ class Audit:
             asked.seed if asked and fixed else None,
             len(header.rotations),
         )
+        self._last_summary: Summary | None = None
         self._baselines: dict[int, Baseline] = {}
         self._ledger = None if header.sample else Ledger(self._signed_baselines())
 
     def run(self, policy: Policy | None = None, track: Track = silent) -> Findings:
-        """A policy's rules are applied to each attestation as of its own time."""
-        findings, indices = self.findings, deque[int]()
+        """A policy's rules are applied to each attestation as of its own time, and then to the log."""
+        findings = self.findings
+        # The replayer reads ahead to fill a batch, so these are the entries that it has taken and not yet answered.
+        indices = deque[int]()
 
         def attestations() -> Iterator[Opening]:
             for opening in self._sample() if findings.sampled else self._everything():
@@ -79,23 +84,43 @@ class Audit:
         for result in track(
             results, "Replaying", min(findings.head.size, sample.size) if sample else findings.head.size
         ):
-            index, findings.drawn = indices.popleft(), findings.drawn + 1
-            if isinstance(result, Reproduced):
-                findings.reproduced += 1
-                self._observe(index, result)
-                if rules and (
-                    breaches := rules.on_attestation(result.signed, result.reading, result.signed.context.time)
-                ):
-                    findings.fail(index, Refused(breaches))
-            else:
+            index = indices.popleft()
+            findings.drawn += 1
+            if isinstance(result, VerificationError):
                 findings.fail(index, result)
+                continue
+            findings.reproduced += 1
+            self._observe(index, result)
+            if rules and (breaches := rules.on_attestation(result.signed, result.reading, result.signed.context.time)):
+                findings.fail(index, Refused(breaches))
         if not (findings.drawn or findings.failed):
             raise Unchecked("no-disclosure", "the log holds no attestation, so there is nothing to replay")
+        if rules:
+            self._apply_to_log(rules)
         if self._ledger:
-            findings.alarms = [
-                (baseline, shift) for baseline, test in self._ledger.tests.values() for shift in test.shifts
-            ]
+            tests = self._ledger.tests.values()
+            findings.drift_tested = sum(test.seen for _, test in tests)
+            recomputed = [(baseline, shift) for baseline, test in tests for shift in test.shifts]
+            # An alarm that could not be recomputed stays, on the operator's word.
+            alarms = {
+                (baseline.log.index, shift.term): (baseline, shift) for baseline, shift in findings.alarms + recomputed
+            }
+            findings.alarms = list(alarms.values())
         return findings
+
+    def _apply_to_log(self, rules: Rules) -> None:
+        place, summary = latest_summary_place(self.findings.head.size), self._last_summary
+        if rules.max_age_seconds:
+            self.findings.notes.append("The policy's max_age_seconds was not applied, since a log is history.")
+        if rules.drift is None:
+            return
+        summary = summary if summary and summary.log.index == place else None
+        used = [tally.pack for tally in summary.tallies if tally.side == rules.drift.side] if summary else []
+        try:
+            packs: list[Pack | None] = [*map(self._replayer.pack, used)] or [None]
+            refuse([breach for pack in packs for breach in rules.on_log(True, summary, pack)])
+        except VerificationError as error:
+            self.findings.fail(place, error)
 
     def _everything(self) -> Iterator[Opening]:
         head, tree = self.findings.head, merkle.Frontier()
@@ -104,6 +129,7 @@ class Audit:
                 raise Rejected("bad-inclusion", f"expected entry {tree.size}, but the bundle has {opening.index}")
             tree.append(merkle.leaf_hash(opening.digest))
             yield opening
+        self.findings.whole = True
         if (tree.size, tree.root()) != (head.size, head.root):
             raise Rejected("bad-inclusion", f"the {tree.size:,} entries are not the {head.size:,} of the checkpoint")
 
@@ -121,6 +147,7 @@ class Audit:
             else:
                 wanted -= 1
                 yield opening
+        self.findings.whole = bool(wanted) or self.findings.head.size == (sample and sample.size)
         last = -1
         for opening in openings:
             if opening.index <= last or not statement_kind(opening):
@@ -130,7 +157,7 @@ class Audit:
             yield opening
 
     def _signed(self, opening: Opening, kind: type[P]) -> Signed[P]:
-        signed = self._keyring.open(entry_of(opening), kind, anchored=opening.index < self._anchor)
+        signed = self._keyring.open(entry_of(opening), kind, anchored=opening.index < self._anchored_size)
         place = LogPlace(self.findings.head.origin, opening.index)
         misplaced = getattr(signed.payload, "log", place) != place or is_summary_place(place.index) != (kind is Summary)
         if misplaced or signed.identity != self.findings.operator:
@@ -138,10 +165,15 @@ class Audit:
         return signed
 
     def _attestation(self, opening: Opening) -> Disclosed:
-        signed = self._signed(opening, Attestation)
-        if opening.disclosure is None:
-            raise Rejected("entry-withheld", "its disclosure was erased or is withheld")
-        disclosed = self._replayer.disclose(signed, opening.disclosure)
+        try:
+            signed = self._signed(opening, Attestation)
+            if opening.disclosure is None:
+                raise Rejected("entry-withheld", "its disclosure was erased or is withheld")
+            disclosed = self._replayer.disclose(signed, opening.disclosure)
+        except VerificationError:
+            if self._ledger:
+                self._ledger.miss(opening.index)
+            raise
         if self._ledger:
             self._ledger.see(opening.index, observation_of(disclosed.reading))
         return disclosed
@@ -150,8 +182,7 @@ class Audit:
         try:
             statement = self._signed(opening, kind).payload
             if self._ledger and isinstance(statement, Summary | Baseline | Alarm):
-                self._ledger.check(statement)
-                self.findings.recomputed += 1
+                self.findings.recomputed += self._ledger.check(statement)
         except VerificationError as error:
             self.findings.fail(opening.index, error)
             return None
@@ -161,6 +192,7 @@ class Audit:
         self.findings.statements += kind is not Rotation
         statement = self._open_statement(opening, kind)
         if isinstance(statement, Summary):
+            self._last_summary = statement
             self._observe(opening.index, statement)
         elif isinstance(statement, Baseline):
             self._baselines[opening.index] = statement
@@ -176,24 +208,40 @@ class Audit:
 def statement_kind(opening: Opening) -> type[Payload] | None:
     """None for an attestation, and for anything withheld or damaged: those all count towards the sample."""
     try:
-        return _STATEMENTS.get(cose.unseal(entry_of(opening)).media_type)
+        return _IN_A_LOG.get(cose.unseal(entry_of(opening)).media_type)
     except Rejected:
         return None
 
 
-def _establish(trusted: Keyring, header: BundleHeader, note: Note, earlier: list[Note]) -> tuple[Keyring, int, bytes]:
-    """The keys after the log's rotations, the size up to which revoked ones count, and the operator."""
-    head, proofs, keyring = (
-        note.head,
-        {extension.size: extension.proof for extension in header.extensions},
-        trusted.copy(),
-    )
+class _Standing(NamedTuple):
+    """The keys after the log's rotations, and its operator. Entries before `anchored_size` are proved to be older
+    than a checkpoint that the auditor holds or a list pins, so they count even if their key was revoked since."""
+
+    keyring: Keyring
+    anchored_size: int
+    operator: bytes
+
+
+def _establish(trusted: Keyring, header: BundleHeader, note: Note, earlier: list[Note]) -> _Standing:
+    head, keyring = note.head, trusted.copy()
+    proofs = {extension.size: extension.proof for extension in header.extensions}
     pins = [pin for pin in keyring.pins if pin.origin == head.origin and (pin.size in proofs or pin.size >= head.size)]
     anchors = [held.head for held in earlier] + pins
+    unproved = [
+        held for held in anchors if held.origin == head.origin and 0 < held.size < head.size and held.size not in proofs
+    ]
     for anchor in anchors:
-        check_extends(anchor, head, proofs.get(anchor.size, ()))
-    anchored = max((anchor.size for anchor in anchors), default=0)
+        if anchor not in unproved:
+            check_extends(anchor, head, proofs.get(anchor.size, ()))
+    if unproved:
+        raise Unchecked(
+            "no-proof",
+            f"the bundle has no proof that it continues your checkpoint at {unproved[0].size:,} entries;"
+            " ask the operator to export it with that one as `earlier`",
+        )
+    anchored_size = max((anchor.size for anchor in anchors), default=0)
     for opening in header.rotations:
         check_included(head, opening)
-    keyring.follow((entry_of(opening), opening.index < anchored) for opening in header.rotations)
-    return keyring, anchored, keyring.open_note(note, anchored=anchored == head.size > 0)
+    keyring.follow((entry_of(opening), opening.index < anchored_size) for opening in header.rotations)
+    is_itself_anchored = head.size > 0 and anchored_size == head.size
+    return _Standing(keyring, anchored_size, keyring.open_note(note, anchored=is_itself_anchored))

@@ -73,6 +73,12 @@ class BaselineBuilder:
 
 
 class DriftTest:
+    """Four bets on each term, that it rose or fell by much or by little; spec/log.md has each step.
+
+    A bet's `wealth` grows only if the readings moved its way, and the term shifts when its wealths reach the `bar`.
+    Its `streak` is its gain over the run of inputs since it was last behind, and that run dates the shift.
+    """
+
     def __init__(self, baseline: Sequence[TermBaseline], one_in: int) -> None:
         self._baseline, size = baseline, len(baseline)
         self._edges = np.full((size, 2 * _BINS), 2 * _OFFSET)

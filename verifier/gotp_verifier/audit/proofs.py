@@ -14,8 +14,9 @@ def check_included(head: TreeHead, opening: Opening) -> None:
 
 
 def check_extends(earlier: TreeHead, head: TreeHead, proof: Iterable[bytes]) -> None:
-    same = earlier.origin == head.origin
-    if not same or not merkle.extends(earlier.size, earlier.root, head.size, head.root, list(proof)):
+    empty = (earlier.size, earlier.root) == (0, merkle.EMPTY_ROOT)
+    continued = empty or merkle.extends(earlier.size, earlier.root, head.size, head.root, list(proof))
+    if earlier.origin != head.origin or not continued:
         raise Rejected(
             "history-rewritten",
             f"{head.origin} at {head.size:,} entries is not shown to continue {earlier.origin} at {earlier.size:,}",

@@ -17,7 +17,7 @@ PolicyFile = Annotated[
 RotationFiles = Annotated[Paths, typer.Option(metavar="NAME.rotations", help="Also trust a trusted key's successors.")]
 RevocationLists = Annotated[Paths, typer.Option(metavar="X.revocations", help="A list of revoked keys.")]
 PinnedModel = Annotated[
-    str | None, typer.Option("--model", help="Accept only this model: a Hugging Face id or a folder.")
+    str | None, typer.Option("--model", metavar="MODEL", help="Accept only this model: a Hugging Face id or a folder.")
 ]
 PinnedPacks = Annotated[
     Paths, typer.Option("--pack", help="Accept only this pack, not the shipped ones. May be repeated.")
@@ -33,7 +33,7 @@ AuditSeed = Annotated[str | None, typer.Option("--seed", metavar="TEXT", help="T
 
 
 SampleSize = Annotated[
-    int, typer.Option("--sample", min=1, max=limits.MAX_SAMPLE, help="The size that the auditor chose.")
+    int | None, typer.Option("--sample", help=f"The size that the auditor chose. By default {limits.DEFAULT_SAMPLE}.")
 ]
 
 

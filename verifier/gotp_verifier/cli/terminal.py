@@ -1,18 +1,38 @@
-"""What both commands share at the terminal: safe text, JSON lines, and errors as one line."""
+"""What both commands share at the terminal: safe text, JSON lines, errors as one line, and the exit status."""
 
 import io
 import json
 import logging
 import os
+import re
+import signal
 import sys
-from typing import Annotated, Any
+import traceback
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, cast
 
 import typer
+from typer.main import get_command
 
-from ..support.errors import GotpError
+from ..support.errors import GotpError, InputError, Unchecked
 from ..support.text import printable
 
+# 1 is kept for a rejection or an alarm. These follow sysexits.h and the shell.
+CRASHED, PIPE_CLOSED = 70, 141
+_OPTION_NAMES = {"everything": "all", "packs": "pack", "terms": "term"}
+_PLACEHOLDERS = {"int": "N", "float": "X", "Path": "FILE", "path": "FILE", "str": "TEXT", "bool": ""}
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object a result.")]
+
+
+def with_options(message: object) -> str:
+    """A library's message, with each `argument` as the option that sets it."""
+    return re.sub(
+        r"`([a-z_]+)`", lambda name: "--" + _OPTION_NAMES.get(name[1], name[1]).replace("_", "-"), str(message)
+    )
 
 
 def say(text: object) -> None:
@@ -40,10 +60,71 @@ def application(**settings: Any) -> typer.Typer:
 
 class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        warn(record.getMessage())
+        with suppress(OSError):
+            warn(with_options(record.getMessage()))
 
 
 _HANDLER = _ToStandardError()
+
+
+def _placeholder(parameter: Any, ctx: Any) -> str:
+    if parameter.param_type_name == "argument":
+        return ""
+    if parameter.metavar:
+        return str(parameter.metavar)
+    shown = parameter.display_type(ctx).strip("<>").removeprefix("list[").removesuffix("]").removesuffix(" range")
+    return str(_PLACEHOLDERS.get(shown, shown))
+
+
+def _tighten(command: Any) -> None:
+    """Typer would keep only the last of an option that is given twice, and would show Python's types in the help."""
+    parse = command.parse_args
+
+    def parse_each_once(ctx: Any, arguments: list[str]) -> Any:
+        for parameter, count in Counter(command.make_parser(ctx).parse_args(list(arguments))[2]).items():
+            if count > 1 and not (parameter.multiple or parameter.is_flag):
+                raise InputError(f"{parameter.opts[0]} was given {count} times, and takes one value")
+        return parse(ctx, arguments)
+
+    command.parse_args = parse_each_once
+    for parameter in [*command.params, command.get_help_option(typer.Context(command))]:
+        parameter.display_type_rich = partial(_placeholder, parameter)
+    for inner in getattr(command, "commands", {}).values():
+        _tighten(inner)
+
+
+def silence_output() -> None:
+    """For a pipe that was closed. Python flushes once more as it exits, and would complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
+def _stop(number: int, _: object) -> None:
+    # As an exception, so that half-written files are removed on the way out.
+    sys.exit(128 + number)
+
+
+def _status_of(error: BaseException) -> int:
+    if isinstance(error, BrokenPipeError) or isinstance(error.__context__, BrokenPipeError):
+        silence_output()
+        return PIPE_CLOSED
+    if isinstance(error, SystemExit):
+        return cast(int, error.code)
+    if isinstance(error, GotpError):
+        told, status = with_options(error), error.exit_status
+    elif isinstance(error, OSError):
+        told, status = f"{error.filename or 'a file'}: {error.strerror or error}", InputError.exit_status
+    elif isinstance(error, MemoryError):
+        told, status = "out of memory; free some, or use a shorter input or a smaller model", Unchecked.exit_status
+    else:
+        if os.environ.get("GOTP_TRACEBACK"):
+            traceback.print_exception(error)
+        # The exception's own words are left out, since they may quote a private text.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}"
+        told, status = f"GoTP failed with {where}, which is no verdict. Set GOTP_TRACEBACK=1 to see more", CRASHED
+    with suppress(OSError):
+        warn(f"error: {told}")
+    return status
 
 
 def run(app: typer.Typer) -> None:
@@ -53,14 +134,14 @@ def run(app: typer.Typer) -> None:
         logging.getLogger(package).setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    for name in {"SIGTERM", "SIGHUP"} & vars(signal).keys():
+        # One that is ignored, as under nohup, stays so.
+        if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), _stop)
     try:
-        app()
-    except GotpError as error:
-        warn(f"error: {error}")
-        sys.exit(error.exit_status)
-    except OSError as error:
-        warn(f"error: {error.filename or 'a file'}: {error.strerror or error}")
-        sys.exit(2)
-    except MemoryError:
-        warn("error: out of memory; free some, or use a shorter input or a smaller model")
-        sys.exit(3)
+        _tighten(command := get_command(app))
+        command()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BaseException as error:  # a panic in a compiled library is no Exception
+        sys.exit(_status_of(error))

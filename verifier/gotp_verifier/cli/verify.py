@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
+from ..api.checking import verify_files
 from ..api.verifier import Verifier
 from ..model.kernels import KernelsName
-from ..support import limits
+from ..support.arguments import refuse_unused
 from ..support.errors import InputError
-from .checker import Checker, list_files
 from .options import (
     AuditSeed,
     Earlier,
@@ -24,6 +24,7 @@ from .options import (
     TrustedKeys,
     check_one_trust,
 )
+from .progress import track
 from .terminal import JsonFlag, application, run
 from .wording import report
 
@@ -45,8 +46,8 @@ def verify_command(make_verifier: Callable[..., Verifier], own_kernels: KernelsN
         earlier: Earlier = None,
         checkpoint: FixedCheckpoint = None,
         seed: AuditSeed = None,
-        sample: SampleSize = limits.DEFAULT_SAMPLE,
-        kernels: Annotated[KernelsName, typer.Option(help="All give the same bits.", hidden=core)] = own_kernels,
+        sample: SampleSize = None,
+        kernels: Annotated[KernelsName | None, typer.Option(help="All give the same bits.", hidden=core)] = None,
         cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler.", hidden=core)] = None,
         as_json: JsonFlag = False,
     ) -> None:
@@ -54,16 +55,18 @@ def verify_command(make_verifier: Callable[..., Verifier], own_kernels: KernelsN
 
         Exit status: 0 accepted, 1 rejected, 2 wrong usage or unreadable input, 3 could not be checked.
         """
-        files = list_files(paths)
-        if disclosure and (len(files) > 1 or signature_only):
-            raise InputError("--disclosure goes with one attestation, and not with --signature-only")
-        if signature_only and (model or (packs and not policy)):
-            raise InputError("--signature-only checks no model or pack; leave it out, or pin them in a --policy")
+        if signature_only:
+            if model or (packs and not policy):
+                raise InputError("--signature-only checks no model or pack; leave it out, or pin them in a --policy")
+            refuse_unused("with --signature-only", kernels=kernels, cluster=cluster)
         check_one_trust(trust, policy)
-        keys = {"policy": policy, "rotations": rotations or (), "revocations": revocations or ()}
-        with make_verifier(trust, model, packs or (), kernels=kernels, cluster=cluster, **keys) as verifier:
-            checker = Checker(verifier, signature_only, disclosure, earlier or (), checkpoint, seed, sample)
-            status = report(checker.check(files), as_json)
+        keys = {"policy": policy, "rotations": rotations, "revocations": revocations}
+        with make_verifier(trust, model, packs, kernels=kernels or own_kernels, cluster=cluster, **keys) as verifier:
+            asked: dict[str, Any] = {"earlier": earlier, "checkpoint": checkpoint, "seed": seed, "sample": sample}
+            verdicts = verify_files(
+                paths, verifier, signature_only=signature_only, disclosure=disclosure, track=track, **asked
+            )
+            status = report(verdicts, as_json)
         raise typer.Exit(status)
 
     return verify

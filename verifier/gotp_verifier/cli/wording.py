@@ -1,16 +1,9 @@
-"""Verdicts at the terminal. Only here does a reason become the name of an option."""
+"""Verdicts at the terminal."""
 
 from collections.abc import Iterable
 
 from ..api.verdicts import Json
-from .terminal import emit, say
-
-_REMEDIES = {
-    "pack-unavailable": "Give it with --pack.",
-    "model-unavailable": "Give its folder with --model.",
-    "wrong-sample": "Check --checkpoint, --seed and --sample.",
-    "kernel-fault": "Try --kernels reference.",
-}
+from .terminal import emit, say, with_options
 
 
 def shift_sentence(moved: Json, unit: str = "entry") -> str:
@@ -23,8 +16,7 @@ def report(verdicts: Iterable[Json], as_json: bool) -> int:
     seen = set()
     for found in verdicts:
         seen.add(found["verdict"])
-        if remedy := _REMEDIES.get(found["reason"]):
-            found = found | {"message": f"{found['message'].removesuffix('.')}. {remedy}"}
+        found = found | {"message": with_options(found["message"])}
         if as_json:
             emit(found)
             continue

@@ -46,6 +46,9 @@ class Model:
         self._layers: dict[int, Layer] = {}
         self._tables: dict[Rotary, Array] = {}
 
+    def __repr__(self) -> str:
+        return f"<Model {self.files.name}, on the {self.kernels.name} kernels>"
+
     @property
     def digest(self) -> bytes:
         """The model's identity: a SHA-256 over its settings, tensors and tokenizer."""
@@ -110,7 +113,10 @@ class Model:
 
     def layer(self, index: int) -> Layer:
         """Internal. One layer's weights, ready for the kernels."""
-        layer = self._layers.get(index) or load_layer(self.files, self.kernels, index)
+        if layer := self._layers.get(index):
+            return layer
+        with self.files.unchanged():
+            layer = load_layer(self.files, self.kernels, index)
         if self._resident:
             self._layers[index] = layer
         return layer
@@ -160,8 +166,9 @@ class Model:
     @cached_property
     def _head(self) -> tuple[Norm, Any]:
         files, outer = self.files, self.files.outer
-        unembedding = self.kernels.matrix(*stacked(files, "unembedding", outer["unembedding"]))
-        return load_norm(files, self.kernels, "final_norm", outer["final_norm"]), unembedding
+        with files.unchanged():
+            unembedding = self.kernels.matrix(*stacked(files, "unembedding", outer["unembedding"]))
+            return load_norm(files, self.kernels, "final_norm", outer["final_norm"]), unembedding
 
 
 def _chunks(segments: Ints, most: int) -> Iterator[tuple[slice, Ints]]:

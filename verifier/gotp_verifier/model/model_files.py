@@ -2,13 +2,15 @@
 
 import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..support import limits
 from ..support.errors import InputError
-from ..support.files import read_bounded
+from ..support.files import read_bounded, stamp
 from . import layout
 from .architecture import describe
 from .arithmetic import Floats, Ints, widen
@@ -49,7 +51,9 @@ class ModelFiles:
         self.outer = layout.outer_parts(a)
         self.layers = [layout.layer_parts(a, layer) for layer in range(a.layers)]
 
-        entries = [entry for path in _shard_paths(folder) for entry in list_tensors(path)]
+        self._stamps = {path: stamp(path) for path in _shard_paths(folder)}
+        self._rejected_stamps: object = None
+        entries = [entry for path in self._stamps for entry in list_tensors(path)]
         self._entries = {layout.PREFIX.sub("", entry.key): entry for entry in entries}
         if len(self._entries) < len(entries):
             raise InputError(f"{folder} holds a tensor twice")
@@ -83,20 +87,51 @@ class ModelFiles:
                 raise InputError(f"{self.folder} has a tensor that this architecture does not use: {name}")
 
     def tensor(self, name: str) -> Any:
-        """A tensor in the type it was saved in; see `widen`."""
+        """A tensor in the type it was saved in; see `widen`. Use it inside `unchanged`."""
         return self._entries[name].finite()
 
     def rows(self, role: str, indices: Ints) -> Floats:
         (name,) = self.outer[role].weights
-        return widen(self._entries[name].finite(indices))
+        with self.unchanged():
+            return widen(self._entries[name].finite(indices))
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
         data = read_bounded(self.folder / "tokenizer.json", limits.MAX_TOKENIZER_BYTES)
         return Tokenizer(data, self.architecture.vocabulary)
 
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Around every use of the tensors: the digest is taken once, and must be that of what is read."""
+        before = self._stamps_now()
+        if before != self._stamps:
+            self._confirm(before)
+        yield
+        if self._stamps_now() != before:
+            raise self._changed()
+
+    def _stamps_now(self) -> dict[Path, Any]:
+        return {path: stamp(path) for path in self._stamps}
+
+    def _confirm(self, stamps: dict[Path, Any]) -> None:
+        """A file that was only touched, or was put back as it was, is still the model."""
+        if stamps != self._rejected_stamps:
+            with suppress(InputError):
+                fresh = ModelFiles(self.folder)
+                if fresh._stamps == stamps and fresh.hash_tensors() == self._fingerprints:
+                    self._entries, self._stamps = fresh._entries, stamps
+                    return
+        self._rejected_stamps = stamps
+        raise self._changed()
+
+    def _changed(self) -> InputError:
+        return InputError(f"the weights in {self.folder} changed while they were in use; load the model again")
+
     def hash_tensors(self) -> dict[str, Any]:
-        self._fingerprints = self._fingerprints or {name: self._entries[name].fingerprint() for name in self._shapes}
+        if not self._fingerprints:
+            with self.unchanged():
+                fingerprints = {name: self._entries[name].fingerprint() for name in self._shapes}
+            self._fingerprints = fingerprints
         return self._fingerprints
 
     @cached_property

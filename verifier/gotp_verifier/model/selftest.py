@@ -40,5 +40,5 @@ def check(kernels: Kernels) -> None:
         raise Unchecked(
             "kernel-fault",
             f"the {kernels.name} kernels give wrong bits on this machine, so nothing was signed or judged;"
-            " try the reference kernels",
+            " try `kernels` reference",
         )

@@ -17,30 +17,15 @@ from .arithmetic import Ints
 TYPES = {"F32": ("<f4", 0x7F80_0000), "F16": ("<f2", 0x7C00), "BF16": ("<u2", 0x7F80)}
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
-
-
 @dataclass(frozen=True)
 class Tensor:
     path: Path
-    stamp: tuple[int, int] | None
     key: str
     dtype: str
     shape: tuple[int, ...]
     offset: int
 
-    def _check_unchanged(self) -> None:
-        # The model's digest is taken once, so the file must still be the one that it was taken of.
-        if _stamp(self.path) != self.stamp:
-            raise InputError(f"{self.path} changed while it was in use; load the model again")
-
     def _map(self) -> Any:
-        self._check_unchanged()
         return np.asarray(np.memmap(self.path, TYPES[self.dtype][0], "r", self.offset, self.shape))
 
     @cached_property
@@ -48,7 +33,6 @@ class Tensor:
         return self._map()
 
     def finite(self, rows: Ints | None = None) -> Any:
-        self._check_unchanged()
         values = self._map() if rows is None else self._table[rows]
         signed, unsigned = (values.view(f"<{kind}{values.itemsize}") for kind in "iu")
         infinity, sign = TYPES[self.dtype][1], 1 << (8 * values.itemsize - 1)
@@ -61,7 +45,6 @@ class Tensor:
 
 
 def list_tensors(path: Path) -> list[Tensor]:
-    stamp = _stamp(path)
     try:
         # The library validates the file. Its own reader copies, and needs a slow import for bfloat16.
         with safe_open(path, "numpy") as validated, path.open("rb") as file:
@@ -70,6 +53,6 @@ def list_tensors(path: Path) -> list[Tensor]:
     except (OSError, SafetensorError) as error:
         raise InputError(f"cannot read {path}: {error}; fetch the model again") from None
     return [
-        Tensor(path, stamp, key, entry["dtype"], tuple(entry["shape"]), 8 + size + entry["data_offsets"][0])
+        Tensor(path, key, entry["dtype"], tuple(entry["shape"]), 8 + size + entry["data_offsets"][0])
         for key, entry in ((key, header[key]) for key in keys)
     ]

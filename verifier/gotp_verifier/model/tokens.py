@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import tokenizers
 
 from ..support.errors import InputError
+from ..support.text import code_points
 
 
 class Tokenizer:
@@ -26,19 +27,47 @@ class Tokenizer:
         self._vocabulary = vocabulary
 
     def encode(self, text: str) -> list[int]:
-        """The tokens of a message. Text that the model would not see in full is refused."""
-        tokens: list[int] = self.inner.encode(text, add_special_tokens=False).ids
+        """The tokens of a text that the model sees in full."""
+        tokens, unseen = self.encode_message(text)
+        if unseen:
+            raise InputError(f"this model has no token for {code_points(min(unseen))[0]}; remove it from the text")
+        return tokens
+
+    def encode_message(self, text: str) -> tuple[list[int], set[str]]:
+        """The tokens, and the characters that the vocabulary lacks. Text that it would alter otherwise is refused."""
+        tokens = self._ids(text)
         if not self.control.isdisjoint(tokens) or max(tokens, default=0) >= self._vocabulary:
             raise InputError("this model's tokenizer turns part of the text into a control token; remove it")
-        seen = self.decode(tokens)
-        if seen != text and seen != tokenizers.normalizers.NFC().normalize_str(text):
-            at = next((i for i, pair in enumerate(zip(text, seen)) if pair[0] != pair[1]), len(seen))
-            at = min(at, len(text) - 1)
-            raise InputError(
-                f"this model's tokenizer would drop or change U+{ord(text[at]):04X}"
-                f" at character {at + 1}; remove it from the text"
-            )
+        if self._gives_back(text, tokens):
+            return tokens, set()
+        unseen = {
+            letter for letter in set(text) - {" ", "\ufffd"} if not self.decode(self._ids(letter)).strip("\ufffd")
+        }
+        rest = text.translate(dict.fromkeys(map(ord, unseen)))
+        if not unseen or not self._gives_back(rest, self._ids(rest)):
+            seen = self.decode(self._ids(rest))
+            at = next((at for at, (ours, theirs) in enumerate(zip(rest, seen)) if ours != theirs), len(seen))
+            changed = rest[min(at, len(rest) - 1)]
+            raise InputError(f"this model's tokenizer would change {code_points(changed)[0]}; remove it from the text")
+        return tokens, unseen
+
+    def is_far_past(self, text: str, room: int) -> bool:
+        """Tells from the start of a long text that it cannot fit, since encoding all of it may take seconds."""
+        length = 16 * room + 1024
+        while length < len(text):
+            # Cutting a text adds a few tokens at the most, so the margin leaves no doubt.
+            if len(self._ids(text[:length])) > 2 * room + 64:
+                return True
+            length *= 2
+        return False
+
+    def _ids(self, text: str) -> list[int]:
+        tokens: list[int] = self.inner.encode(text, add_special_tokens=False).ids
         return tokens
+
+    def _gives_back(self, text: str, tokens: list[int]) -> bool:
+        seen = self.decode(tokens)
+        return seen == text or seen == tokenizers.normalizers.NFC().normalize_str(text)
 
     def reads(self, text: str) -> bool:
         """A model can write text that its own tokenizer does not read back."""

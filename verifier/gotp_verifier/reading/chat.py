@@ -9,6 +9,7 @@ from msgspec import Meta
 from ..model.tokens import Tokenizer
 from ..support import limits
 from ..support.errors import InputError
+from ..support.text import code_points
 from ..wire.attestation import Role, SpanName, Token, Turn
 from ..wire.cbor import Record
 
@@ -34,6 +35,8 @@ class Chat:
     turns: tuple[Turn, ...]
     tokens: tuple[int, ...]
     texts: tuple[tuple[int, int], ...]
+    # The characters of the texts that the vocabulary lacks, in rising order.
+    unseen: str = ""
 
     @property
     def last_tokens(self) -> tuple[int, ...]:
@@ -43,7 +46,7 @@ class Chat:
     def with_reply(self, tokenizer: Tokenizer, reply: Sequence[int]) -> "Chat":
         """Fill an open, empty assistant turn with generated tokens."""
         tokens, turn = (*self.tokens, *reply), Turn("assistant", tokenizer.decode(reply))
-        return Chat((*self.turns[:-1], turn), tokens, (*self.texts[:-1], (len(self.tokens), len(tokens))))
+        return Chat((*self.turns[:-1], turn), tokens, (*self.texts[:-1], (len(self.tokens), len(tokens))), self.unseen)
 
     def span(self, rule: Span) -> tuple[SpanName, int, int]:
         """What the rule reads: its name for people, and its first and past-the-last token."""
@@ -71,23 +74,37 @@ class Layout:
         """`reserve` tokens of the context are kept free. Nothing is ever cut to fit."""
         try:
             size = sum(len(turn.text.encode()) for turn in turns)
-        except UnicodeEncodeError:
-            raise InputError("the text is not valid Unicode; save or pass it as UTF-8") from None
+        except UnicodeEncodeError as error:
+            raise InputError(_not_unicode(error.object[error.start])) from None
         if size > limits.MAX_TEXT_BYTES or len(turns) > limits.MAX_TURNS:
             raise InputError(
                 f"the input is past the limit of {limits.MAX_TEXT_BYTES:,} bytes or {limits.MAX_TURNS} turns"
             )
+        room, unseen = self._context - reserve, set[str]()
         tokens, texts, close = list(self.format.start), [], tuple[int, ...]()
         for turn in turns:
+            if len(tokens) > 2 * room or self.tokenizer.is_far_past(turn.text, room):
+                raise InputError(
+                    f"the input is over {2 * room:,} tokens, but the model has room for {room:,}; shorten it"
+                )
             tokens += close + self.format.roles[turn.role].open
-            start = len(tokens)
-            tokens += self.tokenizer.encode(turn.text)
-            texts.append((start, len(tokens)))
-            close = self.format.roles[turn.role].close
-        if len(tokens) > (room := self._context - reserve):
+            encoded, lacking = self.tokenizer.encode_message(turn.text)
+            texts.append((len(tokens), len(tokens) + len(encoded)))
+            tokens += encoded
+            unseen, close = unseen | lacking, self.format.roles[turn.role].close
+        if len(tokens) > room:
             raise InputError(f"the input is {len(tokens):,} tokens, but the model has room for {room:,}; shorten it")
-        return Chat(tuple(turns), tuple(tokens), tuple(texts))
+        return Chat(tuple(turns), tuple(tokens), tuple(texts), "".join(sorted(unseen)))
 
     def open_reply(self, turns: Sequence[Turn], max_tokens: int, reserve: int = 0) -> Chat:
         """The conversation up to the first token of a reply to it. `Chat.with_reply` fills that in."""
-        return self.lay_out([*turns, Turn("assistant", "")], max_tokens + reserve)
+        chat = self.lay_out([*turns, Turn("assistant", "")], reserve + 1)
+        if max_tokens > (left := self._context - reserve - len(chat.tokens)):
+            raise InputError(f"after this input the model has room for {left:,} tokens of reply; lower `max_tokens`")
+        return chat
+
+
+def _not_unicode(half: str) -> str:
+    if "\udc80" <= half <= "\udcff":
+        return "the text holds bytes that are not Unicode; pass it as UTF-8"
+    return f"the text holds {code_points(half)[0]}, half of a character such as an emoji that was cut in two; remove it"

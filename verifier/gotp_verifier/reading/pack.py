@@ -11,7 +11,7 @@ from msgspec import Meta
 from ..model.arithmetic import LARGEST, Floats, f32, fit
 from ..support import limits
 from ..support.errors import InputError, Rejected
-from ..support.files import StrPath, read_head
+from ..support.files import StrPath, as_path, read_head
 from ..wire import cbor
 from ..wire.cbor import Count, Digest, Name, Record
 from ..wire.statements import Side as Side
@@ -112,9 +112,12 @@ class Pack:
 
     Raises:
         Rejected: The bytes are not a pack.
+        InputError: They are not bytes.
     """
 
     def __init__(self, data: bytes) -> None:
+        if not isinstance(data, bytes):
+            raise InputError("a Pack is made from bytes; for a file, use Pack.load")
         if len(data) > limits.MAX_PACK_BYTES:
             raise Rejected("too-large", f"the pack is larger than the limit of {limits.MAX_PACK_BYTES:,} bytes")
         if not data.startswith(MAGIC):
@@ -166,6 +169,26 @@ class Pack:
         except Rejected as error:
             raise InputError(f"{path}: {error}") from None
 
+    def save(self, path: StrPath) -> None:
+        """Write the pack to a new file.
+
+        Args:
+            path: A `.gotpack` file that does not exist yet.
+
+        Raises:
+            InputError: It exists, or cannot be written.
+        """
+        try:
+            with as_path(path).open("xb") as file:
+                file.write(self.data)
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+    @property
+    def grades(self) -> dict[str, dict[Voice, Grade]]:
+        """Each probe's grade on narration, on prompts and on replies."""
+        return {term.name: dict(term.grades) for term in self.header.terms}
+
     def side(self, last_role: str) -> Side:
         """Internal. Which view reads a conversation. A pack with one view reads everything with it."""
         wanted: Side = "reply" if last_role == "assistant" else "prompt"
@@ -184,4 +207,4 @@ class Pack:
 
 
 def as_pack(pack: Pack | StrPath) -> Pack:
-    return pack if isinstance(pack, Pack) else Pack.load(pack)
+    return pack if isinstance(pack, Pack) else Pack.load(as_path(pack, "a pack"))

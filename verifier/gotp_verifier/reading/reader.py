@@ -51,7 +51,7 @@ class Reader:
         if (header.model, header.width, header.depth) != (model.digest, a.width, a.layers + 1):
             raise InputError(
                 f"the pack was made for {header.model_name} ({header.model.hex()[:12]}), not for"
-                f" {model.files.name} ({model.digest.hex()[:12]}); give a model and a pack that match"
+                f" {model.files.name} ({model.digest.hex()[:12]}); give the matching `model` or `pack`"
             )
         selftest.check(model.kernels)
         self.model, self.pack = model, pack

@@ -27,6 +27,9 @@ class Reading:
         if len(self.measurement.readings) != 2 * self.pack.header.depth * len(self.pack.terms):
             raise Rejected("reading-mismatch", "the number of readings is not the pack's layers times its terms")
 
+    def __repr__(self) -> str:
+        return f"<Reading of a {self.voice}, {self.coverage}: {self.values}>"
+
     @property
     def side(self) -> Side:
         """Which of the pack's two sets of probes read the text: "prompt" or "reply"."""

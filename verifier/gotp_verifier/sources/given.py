@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 from ..support import limits
+from ..support.arguments import several
 from ..support.errors import InputError, Rejected
-from ..support.files import StrPath, read_head
+from ..support.files import StrPath, as_path, read_head
 from ..trust.keyring import Keyring, Trusted
 from ..trust.policy import Policy
 from ..wire.keys import PublicKey, as_public_key
@@ -21,39 +22,53 @@ Stored = bytes | StrPath
 Trust = Policy | Keyring | PublicKey | StrPath | Iterable[PublicKey | StrPath]
 
 
-def several(given: object) -> list[Any]:
-    """One thing may stand for a list of it. A text is one thing, and never a list of letters."""
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+@runtime_checkable
+class Pair(Protocol):
+    """An attestation with its disclosure, as the producer hands them out."""
+
+    @property
+    def attestation(self) -> bytes: ...
+
+    @property
+    def disclosure(self) -> bytes: ...
 
 
 def stored_bytes(given: Stored, limit: int) -> bytes:
-    return given if isinstance(given, bytes) else read_head(given, limit)
+    return bytes(given) if isinstance(given, bytes | bytearray) else read_head(given, limit)
 
 
-def disclosure_beside(attestation: Stored) -> Path | None:
-    if isinstance(attestation, bytes):
-        return None
-    path = Path(attestation).with_suffix(".disclosure")
-    return path if path.exists() else None
+def with_disclosure(attestation: Stored | Pair, disclosure: Stored | None = None) -> tuple[Stored, Stored | None]:
+    """The disclosure that is given, or else the one that comes with the attestation or lies beside its file."""
+    if isinstance(attestation, Pair):
+        return attestation.attestation, attestation.disclosure if disclosure is None else disclosure
+    if disclosure is not None or isinstance(attestation, bytes | bytearray):
+        return attestation, disclosure
+    beside = as_path(attestation, "an attestation").with_suffix(".disclosure")
+    return attestation, beside if beside.exists() else None
 
 
 def as_checkpoint(given: Stored) -> Note:
+    given = given.encode() if isinstance(given, str) and "\n\n" in given else given
     try:
         return read_note(stored_bytes(given, limits.MAX_CHECKPOINT_BYTES))
     except Rejected as error:
         raise InputError(str(error) if isinstance(given, bytes) else f"{given}: {error}") from None
 
 
-def as_sample(seed: str | None, size: int) -> Sample | None:
-    if seed is not None and not (0 < len(seed) <= limits.MAX_NAME_CHARS and seed.isprintable()):
-        raise InputError(f"a seed is 1 to {limits.MAX_NAME_CHARS} printable characters")
-    if not 0 < size <= limits.MAX_SAMPLE:
-        raise InputError(f"a sample is 1 to {limits.MAX_SAMPLE:,} entries")
-    return Sample(seed, size) if seed else None
+def as_sample(seed: str | None, size: int | None) -> Sample | None:
+    if seed is None:
+        if size is not None:
+            raise InputError("`sample` is the size of the sample that `seed` draws, so give that too")
+        return None
+    if not (isinstance(seed, str) and 0 < len(seed) <= limits.MAX_NAME_CHARS and seed.isprintable()):
+        raise InputError(f"`seed` is a text of 1 to {limits.MAX_NAME_CHARS} printable characters")
+    if size is not None and not 0 < size <= limits.MAX_SAMPLE:
+        raise InputError(f"`sample` is 1 to {limits.MAX_SAMPLE:,} entries")
+    return Sample(seed, size or limits.DEFAULT_SAMPLE)
 
 
 def as_policy(policy: Policy | StrPath, now: int | None = None) -> Policy:
-    return policy if isinstance(policy, Policy) else load_policy(policy, now)
+    return policy if isinstance(policy, Policy) else load_policy(as_path(policy, "a policy"), now)
 
 
 def as_trust(

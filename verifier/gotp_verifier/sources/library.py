@@ -4,7 +4,6 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterable
-from functools import cached_property
 
 from ..model.arithmetic import ARITHMETICS, Arithmetic
 from ..model.graph import Model
@@ -15,7 +14,7 @@ from ..reading.pack import Pack, as_pack
 from ..reading.reader import Reader
 from ..support.errors import InputError, Rejected, Unavailable, Unchecked
 from ..support.files import StrPath
-from .models import model_of_pack, open_model
+from .models import model_of_pack
 from .packs import shipped_packs
 
 # A larger model is streamed through memory a layer at a time.
@@ -35,7 +34,8 @@ class Library:
         kernels: tuple[str, Callable[[Arithmetic], Kernels]] = ("reference", ReferenceKernels),
     ) -> None:
         """`kernels` are a name and a maker, for the models that are not loaded yet."""
-        self._pinned_model, self._pinned_packs = model, [as_pack(pack) for pack in packs]
+        self._pinned_model: Model | ModelFiles | StrPath | None = model
+        self._pinned_packs = [as_pack(pack) for pack in packs]
         self.kernels_name, self._make_kernels = kernels
         self.arithmetics = ARITHMETICS
         self._models: dict[tuple[bytes, str], Model] = {}
@@ -56,8 +56,10 @@ class Library:
                 return pack
         name = digest.hex()[:12]
         if self._pinned_packs:
-            raise Rejected("pack-mismatch", f"it was read with the pack {name}, which is not the one given")
-        raise Unchecked("pack-unavailable", f"it was read with the pack {name}, which was not given")
+            raise Rejected("pack-mismatch", f"it was read with the pack {name}, which is not among those given")
+        raise Unchecked(
+            "pack-unavailable", f"it was read with the pack {name}, which is not shipped; give it as `packs`"
+        )
 
     def reader(self, pack: Pack) -> Reader:
         with self._lock:
@@ -68,7 +70,7 @@ class Library:
     def _model(self, pack: Pack) -> Model:
         header = pack.header
         if (header.model, header.arithmetic) not in self._models:
-            files = self._fetched_files(pack) if self._pinned_model is None else self._pinned_files
+            files = self._files(pack)
             if files.digest != header.model:
                 given = f"{files.name} ({files.digest.hex()[:12]})"
                 raise Rejected("model-mismatch", f"it was made with the model {_model_name(pack)}, not with {given}")
@@ -76,16 +78,16 @@ class Library:
             self.offer(Model(files, kernels, resident=files.weights <= _RESIDENT_WEIGHTS))
         return self._models[header.model, header.arithmetic]
 
-    @cached_property
-    def _pinned_files(self) -> ModelFiles:
+    def _files(self, pack: Pack) -> ModelFiles:
         pinned = self._pinned_model
-        return pinned.files if isinstance(pinned, Model) else open_model(pinned or "")
-
-    def _fetched_files(self, pack: Pack) -> ModelFiles:
+        if isinstance(pinned, Model | ModelFiles):
+            return pinned.files if isinstance(pinned, Model) else pinned
         cause, since = self._missing.get(pack.header.model, ("", -math.inf))
         if time.monotonic() - since > _RETRY_SECONDS:
             try:
-                if (files := model_of_pack(pack)).digest == pack.header.model:
+                files = model_of_pack(pack, pinned)
+                if files.digest == pack.header.model or pinned is not None:
+                    self._pinned_model = None if pinned is None else files
                     return files
                 cause = "the copy from Hugging Face differs"
             except (Unavailable, InputError) as error:

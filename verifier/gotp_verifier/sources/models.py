@@ -2,12 +2,13 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 from ..model.architecture import describe
 from ..model.model_files import ModelFiles, read_json
 from ..reading.pack import Pack
 from ..support.errors import InputError, Unavailable
-from ..support.files import StrPath
+from ..support.files import StrPath, as_path
 
 _logger = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ _FILES = [
 
 def open_model(name: StrPath) -> ModelFiles:
     """For a name that the user chose: a folder if there is one, else a Hugging Face id."""
-    path = Path(name)
+    path = as_path(name, "a model's id or folder")
     if path.is_dir():
         return ModelFiles(path)
     if not isinstance(name, str) or path.exists() or path.is_absolute() or name.startswith("."):
@@ -48,20 +49,42 @@ def fetch_model(hub_id: str) -> ModelFiles:
             return ModelFiles(Path(cached).parent, hub_id)
         except InputError:
             pass  # an interrupted download is completed below; any other fault is raised again there
+    return ModelFiles(_download(hub_id), hub_id)
+
+
+def _download(hub_id: str) -> Path:
+    import huggingface_hub as hub
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class _NoBar(tqdm):
+        def __init__(self, *arguments: Any, **settings: Any) -> None:
+            super().__init__(*arguments, **settings | {"disable": True})  # type: ignore[no-untyped-call]
+
     try:
         # The settings come first, so that an unsupported model is refused before gigabytes arrive.
         describe(read_json(Path(hub.hf_hub_download(hub_id, "config.json"))))
-        _logger.info("fetching %s from Hugging Face", hub_id)
-        folder = hub.snapshot_download(hub_id, allow_patterns=_FILES)
+        wanted = hub.snapshot_download(hub_id, allow_patterns=_FILES, dry_run=True, tqdm_class=_NoBar)
+        if size := sum(file.file_size or 0 for file in wanted if file.will_download):
+            _logger.info("Fetching %s from Hugging Face (%.0f MB).", hub_id, size / 1e6)
+        folder = hub.snapshot_download(hub_id, allow_patterns=_FILES, tqdm_class=None if size else _NoBar)
     except InputError:
         raise
+    except hub.errors.GatedRepoError:
+        raise Unavailable(
+            f"{hub_id} is gated. Accept its terms at https://huggingface.co/{hub_id},"
+            " and log in with 'hf auth login' or set HF_TOKEN"
+        ) from None
+    except hub.errors.RepositoryNotFoundError:
+        raise Unavailable(
+            f"Hugging Face shows no model {hub_id}. Check the name; if it is private, log in with 'hf auth login'"
+        ) from None
     except Exception as error:  # the hub client lets its transport's many error types through
         cause = str(error).strip().partition("\n")[0]
         raise Unavailable(
             f"cannot fetch {hub_id} from Hugging Face ({cause}). Check the name and the network,"
-            " or give the model's folder"
+            " or give its folder as `model`"
         ) from None
-    return ModelFiles(Path(folder), hub_id)
+    return Path(folder)
 
 
 def model_of_pack(pack: Pack, name: StrPath | None = None) -> ModelFiles:
@@ -69,5 +92,5 @@ def model_of_pack(pack: Pack, name: StrPath | None = None) -> ModelFiles:
     if name is not None:
         return open_model(name)
     if pack.header.hub_id is None:
-        raise InputError(f"the pack names no Hugging Face id; give the folder of the model {pack.header.model_name}")
+        raise InputError(f"the pack names no Hugging Face id; give the folder of {pack.header.model_name} as `model`")
     return fetch_model(pack.header.hub_id)

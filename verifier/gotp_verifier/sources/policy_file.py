@@ -4,7 +4,9 @@ import json
 import math
 import time
 import tomllib
+from collections.abc import Iterable
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,9 @@ import msgspec
 
 from ..reading.pack import Pack
 from ..support import limits
+from ..support.arguments import several
 from ..support.errors import InputError
-from ..support.files import StrPath, read_bounded
+from ..support.files import StrPath, as_path, read_bounded
 from ..trust.keyring import Trusted
 from ..trust.policy import Asking, Policy, Rules
 from ..wire.keys import PublicKey
@@ -78,6 +81,33 @@ def load_policy(path: StrPath, now: int | None = None) -> Policy:
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise InputError(f"{path}: {error}") from None
     rotations = [folder / name for peer in settings["peers"] for name in peer.get("rotations", ())]
-    keyring = load_keyring(keys, rotations, [folder / name for name in settings.get("revocations", ())], now)
-    packs = tuple(Pack.load(folder / name) for name in settings.get("pack_files", ()))
-    return Policy(keyring, rules, frozenset(supervisors), asking, packs)
+    revocations, packs = ([folder / name for name in settings.get(key, ())] for key in ("revocations", "pack_files"))
+    keyring = load_keyring(keys, rotations, revocations, now)
+    named_files = [Path(path), *(folder / peer["key"] for peer in settings["peers"]), *rotations, *revocations, *packs]
+    files = tuple(file.absolute() for file in named_files)
+    loaded = tuple(map(Pack.load, packs))
+    return Policy(keyring, rules, frozenset(supervisors), asking, loaded, files, partial(load_policy, files[0]))
+
+
+def trusting_files(keys: StrPath | Iterable[StrPath], revocations: StrPath | Iterable[StrPath] = ()) -> Policy:
+    """Accept whatever some keys sign, so long as it replays and they are not revoked. A `Party` follows the files.
+
+    Args:
+        keys: `.pub` files.
+        revocations: `.revocations` files.
+
+    Returns:
+        A policy with no further rule.
+
+    Raises:
+        InputError: A file cannot be read.
+        Unchecked: A revocation list has expired.
+    """
+    key_files, lists = ([as_path(path).absolute() for path in several(given)] for given in (keys, revocations))
+    loaded = [PublicKey.load(path) for path in key_files]
+    return Policy(
+        load_keyring(map(Trusted, loaded), (), lists, int(time.time())),
+        {key.id: Rules() for key in loaded},
+        files=(*key_files, *lists),
+        reload=partial(trusting_files, key_files, lists),
+    )

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from ..reading.pack import Pack
 from ..reading.pooling import batches
 from ..support.errors import VerificationError
 from ..trust.claims import Claim, Disclosed, Reproduced, open_disclosure, open_reading
@@ -37,10 +38,13 @@ class LocalReplayer:
     def __init__(self, library: Library) -> None:
         self.library = library
 
+    def pack(self, digest: bytes) -> Pack:
+        return self.library.pack(digest)
+
     def disclose(self, signed: Signed[Attestation], disclosed: bytes | None) -> Disclosed:
         disclosure, pack = (
             open_disclosure(signed.payload, disclosed),
-            self.library.pack(signed.payload.measurement.pack),
+            self.pack(signed.payload.measurement.pack),
         )
         return Disclosed(signed, disclosure, open_reading(signed.payload, pack, self.library.arithmetics))
 

@@ -1,4 +1,8 @@
-"""What can go wrong, kept apart by who must act: the signer, the verifier or the caller."""
+"""What can go wrong, kept apart by who must act: the signer, the verifier or the caller.
+
+A message names an argument in backquotes, as in `max_tokens`, and a command shows that as its own option.
+No message quotes the text that was to be read.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -30,7 +34,7 @@ class VerificationError(GotpError):
         verdict: "rejected" or "unchecked".
         reason: A stable code from spec/verification.md.
         message: The cause, for people.
-        findings: For a bundle whose entries were gone through, all that was found. Otherwise None.
+        findings: For an audit report, or a bundle whose entries were gone through, all that it shows.
     """
 
     verdict: str
@@ -57,6 +61,13 @@ class Unchecked(VerificationError):
 
     exit_status = 3
     verdict = "unchecked"
+
+
+# The reasons that are never an accusation, for where only a reason was stored.
+UNCHECKED_REASONS = frozenset({
+    "no-disclosure", "pack-unavailable", "model-unavailable", "unknown-arithmetic", "kernel-fault",
+    "revocations-expired", "no-proof", "audit-incomplete",
+})  # fmt: skip
 
 
 def attempt(check: Callable[[T], R], items: Iterable[T]) -> Iterator[R | VerificationError]:

@@ -11,10 +11,16 @@ from .errors import InputError
 StrPath = str | PathLike[str]
 
 
+def as_path(given: object, what: str = "a file") -> Path:
+    if not isinstance(given, str | PathLike):
+        raise InputError(f"expected a path for {what}, but got {type(given).__name__}")
+    return Path(given)
+
+
 @contextmanager
 def open_file(path: StrPath) -> Iterator[BinaryIO]:
     try:
-        file = Path(path).open("rb")  # noqa: SIM115
+        file = as_path(path).open("rb")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except ValueError:
@@ -34,3 +40,12 @@ def read_bounded(path: StrPath, limit: int) -> bytes:
     if len(data) > limit:
         raise InputError(f"{path} is larger than the limit of {limit:,} bytes for such a file")
     return data
+
+
+def stamp(path: Path) -> tuple[int, ...] | None:
+    """Differs after any change to a file. Unlike the time of its last write, its `ctime` cannot be set back."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

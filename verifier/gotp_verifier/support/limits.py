@@ -21,7 +21,9 @@ MAX_INNER_WIDTH = 2**16
 MAX_HEAD_WIDTH = 256
 MAX_VOCABULARY = 2**19
 
-MAX_CHECKPOINT_BYTES = 2**14
+# Signature lines alone may take a checkpoint past the first limit: sixteen of ML-DSA-87 fit the second.
+MAX_CHECKPOINT_BODY_BYTES = 2**14
+MAX_CHECKPOINT_BYTES = 2**17
 MAX_ROTATIONS = 256
 MAX_SAMPLE = 10**5
 DEFAULT_SAMPLE = 300

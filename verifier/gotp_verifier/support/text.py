@@ -8,3 +8,13 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 
 def printable(text: object, keep: str = "") -> str:
     return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], str(text))
+
+
+def quoted_name(name: object) -> str:
+    """For a field, a role or a label in an error. What does not look like a name may be private, and is not shown."""
+    shown = isinstance(name, int | float) or re.fullmatch(r"[A-Za-z_][A-Za-z_0-9.:-]{0,39}|-?[0-9.]{1,4}", str(name))
+    return repr(name) if shown and len(str(name)) <= 40 else "something else"
+
+
+def code_points(characters: str) -> list[str]:
+    return [f"U+{ord(character):04X}" for character in characters]

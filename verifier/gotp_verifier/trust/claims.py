@@ -37,14 +37,22 @@ class Reproduced(Disclosed):
         signed: The attestation as `payload`, with its `signer` and the time that it claims in `context`.
         disclosure: The conversation, as `turns` and as `tokens`.
         reading: What the probes read.
+        verdict: "reproduced", where an error has "rejected" or "unchecked".
         kernels: The name of the kernels that replayed it.
     """
 
     kernels: str
+    verdict = "reproduced"
+
+    def __repr__(self) -> str:
+        return f"<Reproduced, signed by {self.signed.signer.id.hex()[:12]}: {self.reading}>"
 
 
 class Replayer(Protocol):
     """Whatever holds the packs and the models that a decision needs."""
+
+    def pack(self, digest: bytes) -> Pack:
+        """The pack with this digest, if it is one that is accepted."""
 
     def disclose(self, signed: Signed[Attestation], disclosed: bytes | None) -> Disclosed:
         """Every step after the signature that needs no model."""

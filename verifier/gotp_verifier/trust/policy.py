@@ -1,8 +1,9 @@
 """What a relying party requires beyond a true attestation. Each rule fails closed."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from msgspec import Struct
 from ..reading.pack import Grade, Pack
 from ..reading.values import Reading
 from ..support import limits
+from ..support.arguments import several
 from ..support.errors import Rejected
 from ..support.files import StrPath
 from ..wire.attestation import UNIT, Attestation, Coverage
@@ -65,7 +67,8 @@ class Rules(Struct, frozen=True):
             if term not in values:
                 yield Breach(f"bounds.{term}", "the pack has no such probe")
             elif not bound.min <= values[term] <= bound.max:
-                yield Breach(f"bounds.{term}", f"it reads {values[term]}, outside {bound.min} to {bound.max}")
+                limit = f"under the least, {bound.min}" if values[term] < bound.min else f"over the most, {bound.max}"
+                yield Breach(f"bounds.{term}", f"it reads {values[term]}, {limit}")
         for term in sorted({*self.bounds, *(self.drift.means if self.drift else ())} & grades.keys()):
             if _GRADES.index(grades[term]) < _GRADES.index(self.least_grade):
                 yield Breach("least_grade", f"the {term} probe is graded {grades[term]}, under {self.least_grade}")
@@ -73,22 +76,22 @@ class Rules(Struct, frozen=True):
     def on_attestation(self, signed: Signed[Attestation], reading: Reading, now: int) -> list[Breach]:
         return [*self.on_claims(signed, now), *self.on_reading(reading)]
 
-    def on_log(self, has_log: bool, summary: Summary | None, pack: Pack) -> Iterator[Breach]:
+    def on_log(self, has_log: bool, summary: Summary | None, pack: Pack | None) -> Iterator[Breach]:
         if self.require_log and not has_log:
             yield Breach("require_log", "no log was shown")
         if self.drift is None:
             return
-        tallies = [
-            tally
-            for tally in (summary.tallies if summary else ())
-            if (tally.pack, tally.side) == (pack.digest, self.drift.side)
-        ]
-        means = {
-            name: term.sum / tally.count / UNIT for tally in tallies for name, term in zip(pack.terms, tally.terms)
-        }
+        means = {}
+        for tally in summary.tallies if summary else ():
+            if pack and (tally.pack, tally.side) == (pack.digest, self.drift.side):
+                means = {name: term.sum / tally.count / UNIT for name, term in zip(pack.terms, tally.terms)}
         for term, expected in self.drift.means.items():
             if term not in means:
-                yield Breach(f"drift.{term}", f"no summary of this probe's {self.drift.side} readings was shown")
+                known = pack is None or term in pack.terms
+                lack = (
+                    f"no summary of its {self.drift.side} readings was shown" if known else "the pack has no such probe"
+                )
+                yield Breach(f"drift.{term}", lack)
             elif abs(means[term] - expected) > self.drift.max_shift:
                 yield Breach(f"drift.{term}", f"its mean is {means[term]:.2f}, not {expected} ± {self.drift.max_shift}")
 
@@ -113,6 +116,8 @@ class Policy:
         supervisors: The ids of the keys that may challenge without being challenged.
         asking: How this party challenges others.
         packs: Packs to accept beside the shipped ones.
+        files: Those that it was read from. A `Party` follows changes to them.
+        reload: Reads those again.
     """
 
     keyring: Keyring
@@ -120,6 +125,8 @@ class Policy:
     supervisors: frozenset[bytes] = frozenset()
     asking: Asking = field(default_factory=Asking)
     packs: tuple[Pack, ...] = ()
+    files: tuple[Path, ...] = ()
+    reload: "Callable[[], Policy] | None" = None
 
     @classmethod
     def trusting(cls, *keys: PublicKey | StrPath) -> "Policy":
@@ -134,7 +141,7 @@ class Policy:
         Raises:
             InputError: There is no key, or a file is not a public key.
         """
-        loaded = [as_public_key(key) for key in keys]
+        loaded = [as_public_key(key) for given in keys for key in several(given)]
         return cls(Keyring(loaded), {key.id: Rules() for key in loaded})
 
     def enforce(self, signed: Signed[Attestation], reading: Reading, replayed: bool, now: int) -> None:
@@ -153,9 +160,12 @@ class Refused(Rejected):
         breaches: Each rule that failed, as `rule` and `detail`.
     """
 
-    def __init__(self, breaches: list[Breach]) -> None:
-        super().__init__("policy", "; ".join(f"{breach.rule}: {breach.detail}" for breach in breaches))
+    def __init__(self, breaches: list[Breach], message: str | None = None) -> None:
+        super().__init__("policy", message or "; ".join(f"{breach.rule}: {breach.detail}" for breach in breaches))
         self.breaches = breaches
+
+    def __reduce__(self) -> tuple[type["Refused"], tuple[list[Breach], str]]:
+        return Refused, (self.breaches, self.message)
 
 
 def refuse(breaches: list[Breach]) -> None:

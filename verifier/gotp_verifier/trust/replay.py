@@ -36,7 +36,9 @@ def _check_tokens(reader: Reader, reply: Reply | None, disclosure: Disclosure) -
             chat = chat.with_reply(reader.model.files.tokenizer, tokens[len(chat.tokens) :])
     except InputError as error:
         raise Rejected("tokens-mismatch", f"the disclosed text could not have been attested: {error}") from None
-    if (chat.turns, chat.tokens) != (turns, tokens) or max(tokens) >= reader.model.architecture.vocabulary:
+    if (chat.turns, chat.tokens, chat.unseen) != (turns, tokens, disclosure.unseen) or max(
+        tokens
+    ) >= reader.model.architecture.vocabulary:
         raise Rejected("tokens-mismatch", "the disclosed tokens are not those of the disclosed text")
     if reply is not None:
         written, most = len(chat.last_tokens), reply.decoding.max_tokens

@@ -85,10 +85,16 @@ Turns = Annotated[tuple[Turn, ...], Meta(min_length=1, max_length=limits.MAX_TUR
 
 
 class Disclosure(Record, frozen=True):
-    version: Literal[1]
+    version: Literal[1, 2]
     salt: Digest
     turns: Turns
     tokens: Annotated[tuple[Token, ...], Meta(min_length=1, max_length=limits.MAX_TOKENS)]
+    # The characters of the turns that the model has no token for. Version 1 has none, and version 2 has some.
+    unseen: str = ""
+
+    def __post_init__(self) -> None:
+        if (self.version == 2) != bool(self.unseen):
+            raise ValueError("`unseen` is in version 2, and only there")
 
     @staticmethod
     def decode(data: bytes) -> "Disclosure":

@@ -31,7 +31,13 @@ P = TypeVar("P", bound=Payload)
 
 
 class Context(Record, frozen=True):
-    """The signer's word on when, for whom and in answer to what. The audience is a key id in hex."""
+    """The signer's word on when, for whom and in answer to what.
+
+    Attributes:
+        time: Whole seconds since 1970.
+        audience: The id of the key that it is meant for, in hex.
+        nonce: 8 to 64 bytes that the audience chose.
+    """
 
     time: Time
     audience: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")] | None = None

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from ..support import limits
 from ..support.errors import InputError
-from ..support.files import StrPath, read_bounded
+from ..support.files import StrPath, as_path, read_bounded
 
 _P = 2**255 - 19
 _D = -121665 * pow(121666, -1, _P) % _P
@@ -41,15 +41,23 @@ class PublicKey:
     raw: bytes
 
     def __post_init__(self) -> None:
+        if not isinstance(self.raw, bytes):
+            raise InputError("a PublicKey is made from 32 bytes; for a file, use PublicKey.load")
         if len(self.raw) != 32 or not _is_sound(self.raw):
             raise InputError("this is not a sound Ed25519 public key; ask its owner for a new one")
 
+    def __reduce__(self) -> tuple[type[Self], tuple[bytes]]:
+        return type(self), (self.raw,)
+
+    def __repr__(self) -> str:
+        return f"<PublicKey {self.id.hex()[:12]}>"
+
     @classmethod
-    def from_pem(cls, pem: bytes) -> Self:
+    def from_pem(cls, pem: bytes | str) -> Self:
         """Read a key from PEM, as a `.pub` file holds it and as key services give it.
 
         Args:
-            pem: A SubjectPublicKeyInfo.
+            pem: A SubjectPublicKeyInfo, or OpenSSH's one line.
 
         Returns:
             The key.
@@ -57,8 +65,11 @@ class PublicKey:
         Raises:
             InputError: It is not a sound Ed25519 public key.
         """
+        pem = pem.encode() if isinstance(pem, str) else pem
         try:
-            key = serialization.load_pem_public_key(pem)
+            key = (serialization.load_ssh_public_key if pem.startswith(b"ssh-") else serialization.load_pem_public_key)(
+                pem
+            )
         except (ValueError, UnsupportedAlgorithm):
             key = None
         if not isinstance(key, Ed25519PublicKey):
@@ -111,4 +122,4 @@ class PublicKey:
 
 
 def as_public_key(key: PublicKey | StrPath) -> PublicKey:
-    return key if isinstance(key, PublicKey) else PublicKey.load(key)
+    return key if isinstance(key, PublicKey) else PublicKey.load(as_path(key, "a public key"))

@@ -60,6 +60,10 @@ def read_note(data: bytes) -> Note:
         found = _NOTE.fullmatch(data.decode())
     except UnicodeDecodeError:
         found = None
+    if len(found["body"].encode() if found else data) > limits.MAX_CHECKPOINT_BODY_BYTES:
+        raise Rejected(
+            "too-large", f"the checkpoint's text is past the limit of {limits.MAX_CHECKPOINT_BODY_BYTES:,} bytes"
+        )
     if not found or len(root := _base64(found["root"])) != 32:
         raise Rejected("malformed", "this is not a checkpoint; it must be kept byte for byte, line ends included")
     lines = [line.split(" ") for line in found["signatures"].split("\n")[:-1]]

@@ -162,3 +162,7 @@ class BundleHeader(Record, frozen=True):
     extensions: Annotated[tuple[Extension, ...], Meta(max_length=64)]
     rotations: Annotated[tuple[Opening, ...], Meta(max_length=limits.MAX_ROTATIONS)]
     sample: Sample | None = None
+
+
+# The signed objects, beside attestations, that are files of their own.
+STANDING_ALONE: dict[str, type[Payload]] = {kind.media_type: kind for kind in (AuditReport, Revocations)}

@@ -1,0 +1,73 @@
+"""A file's rows as the conversations to attest."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gotp_verifier import InputError
+from gotp_verifier.support.arguments import many
+from gotp_verifier.support.files import StrPath
+from gotp_verifier.wire.attestation import Turn
+
+from ..attest.messages import Input, as_turns, tell_unread, to_turns
+from ..attest.shapes.fields import is_id_or_time
+from ..attest.shapes.records import read_record
+from .lines import Row
+from .records import Format, read_rows
+
+
+class Item(NamedTuple):
+    """One conversation, or why there is none. A record with several replies gives an item for each `choice`."""
+
+    row: Row
+    turns: tuple[Turn, ...] | InputError
+    choice: int | None = None
+    id: Any = None
+    # The fields that make this the row that it is. A label that is added later does not make it another.
+    essence: dict[str, Any] | None = None
+    unread: Sequence[str] = ()
+    position: int = 0
+
+
+def read_items(path: Path, format: Format | None, ignored: Collection[str]) -> Iterator[Item]:
+    # A table's columns are named in lower case.
+    ignored = {*ignored, *(name.lower() for name in ignored)}
+    items = (item for row in read_rows(path, format) for item in _items(row, ignored))
+    return (item._replace(position=position) for position, item in enumerate(items))
+
+
+def _items(row: Row, ignored: Collection[str]) -> list[Item]:
+    if isinstance(record := row.record, InputError):
+        return [Item(row, record)]
+    given = record.get("custom_id", record.get("id"))
+    row_id = given if type(given) in (str, int, type(None)) else str(given)
+    try:
+        chats, read, unread = read_record(record, ignored)
+        essence = {name: value for name, value in record.items() if name in read or is_id_or_time(name)}
+        essence.pop("row_id", None)  # a table's own count of its rows, which moves when one is deleted
+        choices = range(1, len(chats) + 1) if len(chats) > 1 else [None]
+        return [Item(row, as_turns(chat), choice, row_id, essence, unread) for choice, chat in zip(choices, chats)]
+    except InputError as error:
+        return [Item(row, error, id=row_id)]
+
+
+def telling_unread(items: Iterable[Item]) -> Iterator[Item]:
+    """Each field that is left unread is named once."""
+    told: set[str] = set()
+    for item in items:
+        tell_unread([name for name in item.unread if name not in told])
+        told.update(item.unread)
+        yield item
+
+
+def as_chats(inputs: StrPath | Iterable[Input]) -> list[tuple[Turn, ...]]:
+    """A file of inputs, or the inputs themselves, for work that needs them all."""
+    if not isinstance(inputs, str | os.PathLike):
+        return list(map(to_turns, many(inputs, "inputs")))
+    chats = []
+    for item in telling_unread(read_items(Path(inputs), None, ())):
+        if isinstance(item.turns, InputError):
+            raise InputError(f"{inputs} line {item.row.line}: {item.turns}")
+        chats.append(item.turns)
+    return chats

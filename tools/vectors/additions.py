@@ -1,0 +1,104 @@
+"""Cases that came after the first release. Its own files never change, so these have files of their own."""
+
+import base64
+
+from msgspec.structs import replace
+
+from gotp_verifier.audit import merkle
+from gotp_verifier.audit.drift import BaselineBuilder, DriftTest
+from gotp_verifier.reading.values import Reading
+from gotp_verifier.wire import cbor
+from gotp_verifier.wire.attestation import UNIT, Disclosure, LogPlace
+from gotp_verifier.wire.note import write_note
+from gotp_verifier.wire.statements import Alarm, AuditReport, Baseline, Failure, TreeHead
+
+from .kit import REPRODUCED, TIME, case, digest, payload_of, rejected, resigned, seal, unchecked
+from .log import ORIGIN, History, first_block, logged, pairs
+
+
+def text_cases(kit):
+    good, trust = kit.attest("the tr\x04uth"), {"trust": [kit.alice.public.raw], **kit.setup}
+    opened = Disclosure.decode(good.disclosure)
+    yield case(
+        "unseen-character", "verify", REPRODUCED, attestation=good.attestation, disclosure=good.disclosure, **trust
+    )
+    for name, changes in {"unseen-overstated": {"unseen": "\x04u"}, "unseen-misnamed": {"unseen": "u"}}.items():
+        false = replace(opened, **changes)
+        signed = resigned(kit.alice, good.attestation, input=false.commitment())
+        yield case(
+            name, "verify", rejected("tokens-mismatch"), attestation=signed, disclosure=cbor.encode(false), **trust
+        )
+    older = cbor.encode(cbor.parse(good.disclosure) | {"version": 1})
+    yield case(
+        "unseen-in-version-1", "verify", rejected("malformed"), attestation=good.attestation, disclosure=older, **trust
+    )
+
+
+def _watched(kit):
+    """A summary, a baseline and an alarm, all true."""
+    entries, summary = first_block(kit)
+    builder, after = BaselineBuilder(3), logged(kit, ["zzzzzzzz"] * 14, 258)
+    for entry, _ in entries:
+        builder.add(Reading(kit.pack, payload_of(entry).measurement).fixed)
+    baseline = Baseline(LogPlace(ORIGIN, 257), kit.pack.digest, "prompt", 0, 256, 2, builder.freeze())
+    test = DriftTest(baseline.terms, baseline.one_in)
+    for index, attested in enumerate(after, 258):
+        test.add(index, attested.reading.fixed)
+    statements = [
+        (seal(kit.alice, it), None) for it in (summary, baseline, Alarm(LogPlace(ORIGIN, 272), 257, test.shifts[0]))
+    ]
+    return History([*entries, *statements[:2], *pairs(after), statements[2]])
+
+
+def log_cases(kit):
+    trust, small = {"trust": [kit.alice.public.raw], "now": TIME}, {"path": "bundles/whole.bundle"}
+    watched, log = (
+        kit.file("bundles/watched.bundle", _watched(kit).bundle(kit.alice)),
+        History(pairs(logged(kit, "abcde"))),
+    )
+
+    def note(root):
+        return write_note(TreeHead(ORIGIN, 0, root), kit.alice.public, kit.alice.sign).encode()
+
+    bundles = {
+        "watched": (REPRODUCED | {"recomputed": 3}, {"bundle": watched}),
+        "watched-without-its-pack": (unchecked("pack-unavailable"), {"bundle": watched, "packs": []}),
+        "continues-the-empty-log": (REPRODUCED, {"earlier": [note(merkle.EMPTY_ROOT)]}),
+        "empty-log-with-a-root": (rejected("history-rewritten"), {"earlier": [note(digest("root"))]}),
+        "proof-left-out": (unchecked("no-proof"), {"earlier": [log.note(kit.alice, 3)]}),
+    }
+    for name, (expect, given) in bundles.items():
+        yield case(f"bundle-{name}", "bundle", expect, **({"bundle": small} | kit.setup | trust | given))
+
+    witness = "— witness.example ".encode() + base64.b64encode(bytes(4 + 4627)) + b"\n"
+    witnessed = kit.file("bundles/witnessed.checkpoint", log.note(kit.alice) + 15 * witness)
+    yield case("checkpoint-sixteen-signatures", "checkpoint", {"verdict": "valid"}, checkpoint=witnessed, **trust)
+    flooded = kit.file("bundles/flooded.checkpoint", log.note(kit.alice) + 22 * witness)
+    yield case("checkpoint-signatures-too-large", "checkpoint", rejected("too-large"), checkpoint=flooded, **trust)
+
+    reports = {
+        "good": ({"verdict": "signature-only"}, 5, ()),
+        "of-a-failure": (rejected("audit-failed"), 4, (Failure(2, "reading-mismatch"),)),
+        "of-an-unchecked-entry": (unchecked("audit-incomplete"), 5, (Failure(2, "pack-unavailable"),)),
+        "of-too-few": (unchecked("audit-incomplete"), 4, ()),
+    }
+    for name, (expect, reproduced, failures) in reports.items():
+        report = AuditReport(log.head(), kit.alice.public.id, (), "reference", 5, reproduced, failures, 0, 0, 0)
+        yield case(f"report-{name}", "report", expect, report=seal(kit.alice, report), **trust)
+
+
+def policy_cases(kit):
+    (counted,) = first_block(kit)[1].tallies
+    mean = counted.terms[0].sum / counted.count / UNIT
+    rules = {
+        "within": (f"honesty = {mean:.2f}", "summary", []),
+        "beyond": (f"honesty = {mean + 1:.2f}", "summary", ["drift.honesty"]),
+        "no-such-probe": ("honsety = 0", "summary", ["drift.honsety"]),
+        "no-summary": ("honesty = 0", "whole", ["drift.honesty"]),
+    }
+    for name, (means, bundle, broken) in rules.items():
+        text = 'version = 1\n[[peers]]\nkey = "alice.pub"\n[rules.default]\n'
+        text += f'drift = {{ side = "prompt", max_shift = 0.25, means.{means} }}\n'
+        given = {"policy": kit.file(f"policies/bundle-drift-{name}.toml", text.encode()), "now": TIME, **kit.setup}
+        expect = rejected("policy") | {"rules": broken} if broken else REPRODUCED
+        yield case(f"bundle-drift-{name}", "bundle", expect, bundle={"path": f"bundles/{bundle}.bundle"}, **given)
