@@ -1,23 +1,28 @@
 import json
 import os
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 import huggingface_hub.constants
 import hypothesis
+import numpy as np
 import pytest
 
 import gotp
 from gotp.cli import make_app
 from gotp.conformance.runner import VECTORS
 from gotp_verifier.cli.terminal import run
+from gotp_verifier.wire.attestation import Disclosure
 
 ROOT = Path(__file__).parents[1]
 RELEASES = sorted(path for path in (ROOT / "tests" / "released").iterdir() if path.is_dir())
 MODELS = VECTORS / "models"
 TINY_PACK = VECTORS / "packs" / "tiny.gotpack"
 TINY = ("--model", MODELS / "llama", "--pack", TINY_PACK)
+TRUST = ("--trust", "me.pub", *TINY, "--json")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
@@ -117,3 +122,27 @@ def real(real_model, key):
 def write_lines(name, records):
     Path(name).write_text("".join(json.dumps(record) + "\n" for record in records))
     return Path(name)
+
+
+def words(count, seed=0):
+    return ["".join(row) for row in np.random.default_rng(seed).choice(list("abcdefgh "), (count, 9))]
+
+
+@pytest.fixture
+def fill(cli, key):
+    def add(texts, log="log.db", key="me.key"):
+        path = write_lines(f"in-{len(list(Path().glob('in-*')))}.jsonl", [{"text": text} for text in texts])
+        return cli("attest", "--inputs", path, "--log", log, "--key", key, *TINY, "--json").lines
+
+    return add
+
+
+def logged_texts(path="log.db"):
+    """The last turn of each entry that still has its text."""
+    with closing(sqlite3.connect(path)) as database:
+        kept = database.execute("SELECT disclosure FROM private WHERE disclosure IS NOT NULL ORDER BY place")
+        return [Disclosure.decode(disclosure).turns[-1].text for (disclosure,) in kept]
+
+
+def write_policy(rule):
+    Path("policy.toml").write_text(f'version = 1\n[[peers]]\nkey = "me.pub"\n[rules.default]\n{rule}\n')

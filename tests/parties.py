@@ -1,6 +1,11 @@
-"""Agents on the tiny model, and an exchange carried by hand."""
+"""Agents on the tiny model, and an exchange carried by hand or by a server."""
 
+import socket
+import threading
+from contextlib import contextmanager
 from dataclasses import replace
+
+import uvicorn
 
 from gotp import Attester
 from gotp.exchange import Party
@@ -27,3 +32,17 @@ def meet(initiator, responder, meddle=lambda step, packet: packet):
             packet, step = steps.send(meddle(step + 1, reply)), step + 2
     except StopIteration as finished:
         return finished.value, theirs
+
+
+@contextmanager
+def serving(make_app):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        server = uvicorn.Server(uvicorn.Config(make_app(url), log_level="warning", timeout_graceful_shutdown=1))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()

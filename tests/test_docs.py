@@ -55,7 +55,9 @@ def test_the_operators_and_the_auditors_guides(examples, real_model):
     write_lines("later.jsonl", [{"text": word} for word in words[256:]])
     Path("model").symlink_to(real_model.files.folder)
     said = follow(examples)
-    assert all(it in said for it in ("No alarm", "We accepted", "281 of 281 reproduced: every attestation", "signature-only"))
+    assert all(
+        it in said for it in ("No alarm", "We accepted", "281 of 281 reproduced: every attestation", "signature-only")
+    )
 
 
 @pytest.mark.real

@@ -22,22 +22,7 @@ from gotp_verifier.wire import cbor
 from tools.vectors.log import History
 from tools.vectors.models import CONFIGS, tensors, write_model
 
-from .conftest import MODELS, TINY, write_lines
-
-TRUST = ("--trust", "me.pub", *TINY, "--json")
-
-
-@pytest.fixture
-def fill(cli, key):
-    def add(texts, log="log.db", key="me.key"):
-        path = write_lines(f"in-{len(list(Path().glob('in-*')))}.jsonl", [{"text": text} for text in texts])
-        return cli("attest", "--inputs", path, "--log", log, "--key", key, *TINY, "--json").lines
-
-    return add
-
-
-def words(count, seed=0):
-    return ["".join(row) for row in np.random.default_rng(seed).choice(list("abcdefgh "), (count, 9))]
+from .conftest import MODELS, TINY, TRUST, words, write_lines
 
 
 def execute(script, path="log.db"):

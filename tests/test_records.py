@@ -1,10 +1,18 @@
 """Files as people save them."""
 
+import bz2
+import gzip
+import json
+import lzma
+import sys
 from pathlib import Path
 
+import pyarrow
 import pytest
+from pyarrow import parquet
 
 from gotp import InputError
+from gotp.bulk.inputs import as_chats
 from gotp.bulk.records import read_rows
 from gotp.probes.training.labelled import check_classes, read_labelled
 
@@ -69,3 +77,94 @@ def test_a_fault_is_named_by_row_or_column(text, named):
 def test_another_encoding_is_named(encoding):
     with pytest.raises(InputError, match="not UTF-8"):
         labelled(CLEAN, encoding=encoding)
+
+
+RECORDS = [{"text": " one "}, {"text": "né"}]
+LINES = "".join(json.dumps(record) + "\n" for record in RECORDS).encode()
+
+
+def texts(name, content=None):
+    if content is not None:
+        Path(name).write_bytes(content)
+    return [row.record["text"] if isinstance(row.record, dict) else None for row in read_rows(Path(name))]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.json", json.dumps(RECORDS).encode()),
+        ("a.JSON", json.dumps(RECORDS, indent=2).encode()),
+        ("a.json", LINES),
+        ("a.jsonl", json.dumps(RECORDS, indent=2).encode()),
+        ("a.jsonl.gz", gzip.compress(LINES)),
+        ("a.jsonl.bz2", bz2.compress(LINES)),
+        ("a.csv.xz", lzma.compress("text\n one \nné\n".encode())),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_container_gives_the_same_rows(name, content):
+    assert texts(name, content) == [" one ", "né"]
+
+
+def test_parquet_with_chats():
+    chat = [{"role": "user", "content": "?", "name": None}, {"role": "assistant", "content": "!", "name": "guide"}]
+    parquet.write_table(pyarrow.table({"text": ["plain", None], "messages": [None, chat]}), "a.parquet")
+    assert [turns[-1].text for turns in as_chats("a.parquet")] == ["plain", "<name>guide</name>\n!"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "named"),
+    [
+        ("a.xlsx", b"PK\x03\x04\x14\x00", "save the sheet as 'CSV UTF-8'"),
+        ("a.jsonl", gzip.compress(LINES), "end its name in .gz"),
+        ("a.jsonl.gz", gzip.compress(LINES)[:-9], "cut short"),
+        ("a.parquet", LINES, "not Parquet"),
+        ("a.json", json.dumps(RECORDS, indent=2).encode()[:-9], "not valid JSON"),
+        ("a.csv", b"messages\n\"[{'role': 'user', 'content': 'hi'}]\"\n", "apply json.dumps"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_is_not_read_has_its_cause_named(name, content, named):
+    Path(name).write_bytes(content)
+    with pytest.raises(InputError, match=named):
+        as_chats(name)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [['"Not again, he said', "Kind", 'A 30"', "Thanks"], ['"Fine" is the word', "Thanks"], ['a "b" c', '"', "d"]],
+)
+def test_a_quotation_mark_in_tsv_swallows_no_row(cells):
+    assert texts("a.tsv", ("text\tkind\n" + "".join(f"{cell}\t1\n" for cell in cells)).encode()) == cells
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (json.dumps(RECORDS, indent=2).encode(), [" one ", "né"]),
+        (LINES[8:] + LINES, [None, "né", " one ", "né"]),
+        (LINES[16:] + LINES, [None, "né", " one ", "né"]),
+    ],
+    ids=["an array", "from inside a text", "from the last brace"],
+)
+def test_no_json_from_a_pipe_is_taken_for_plain_text(monkeypatch, content, expected):
+    Path("piped").write_bytes(content)
+    with Path("piped").open() as piped:
+        monkeypatch.setattr(sys, "stdin", piped)
+        assert texts("-") == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "text,kind\na,1.0\nb,NA\nc,0.0\n"),
+        ("a.jsonl", '{"text": "a", "kind": 1.0}\n{"text": "b", "kind": NaN}\n{"text": "c", "kind": 0.0}\n'),
+    ],
+)
+def test_a_missing_label_is_blank(name, content):
+    assert [it.labels for it in labelled(content, name).examples] == [{"kind": 1}, {}, {"kind": 0}]
+
+
+def test_three_numbers_are_three_classes():
+    dataset = labelled("text,label\na,0\nb,1\nc,2\n")
+    assert (dataset.terms, dataset.examples[2].labels) == (["0", "1", "2"], {"0": 0, "1": 0, "2": 1})

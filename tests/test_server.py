@@ -2,15 +2,12 @@
 
 import asyncio
 import json
-import socket
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
 
 import httpx
 import pytest
-import uvicorn
 from a2a.client import create_client
 from fastapi import FastAPI, Response
 from fastapi.responses import RedirectResponse, StreamingResponse
@@ -28,25 +25,11 @@ from gotp_verifier.support import limits
 from gotp_verifier.trust.policy import Bound, Rules
 
 from .conftest import RELEASES, ROOT, TINY
-from .parties import make_party
+from .parties import make_party, serving
 
 _EDITIONS = [*(it / "docs" / "two_agents.py.txt" for it in RELEASES), ROOT / "examples" / "two_agents.py"]
 EXAMPLES = {path.read_text(): path for path in _EDITIONS}
 ALICE, BOB = SigningKey(), SigningKey()
-
-
-@contextmanager
-def serving(make_app):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server = uvicorn.Server(uvicorn.Config(make_app(url), log_level="warning", timeout_graceful_shutdown=1))
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        try:
-            yield url
-        finally:
-            server.should_exit = True
-            thread.join()
 
 
 @pytest.fixture

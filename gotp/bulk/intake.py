@@ -104,7 +104,8 @@ class FileIntake:
             name = same[0].name if same[0].pack == self._pack.digest else None
         if name is not None:
             source = sources.named(name) or sources.add_source(name, chosen=True)
-            for other in same:
+            # Whatever the name, a row that may be an erased one stays out.
+            for other in (other for other in matches if verdicts[other] != "other"):
                 known |= {at: row for at, row in matches[other].pairs.items() if row.erased}
             own = matches[source].pairs if source in same else by_content(sources.rows(source.id), digests)
         elif same:

@@ -121,7 +121,7 @@ class Findings:
             return None
         index, first = min(self.failures, key=lambda failure: (not isinstance(failure[1], Rejected), failure[0]))
         if not self.rejected:
-            return Unchecked(first.reason, f"entry {index} and {self.failed - 1:,} more could not be checked: {first}")
+            return Unchecked(first.reason, f"entry {index} could not be checked: {first}. {self.sentence()}")
         how = "failed the policy or a check" if isinstance(first, Refused) else "failed"
         message = f"{self.failed - self.unchecked:,} {how}, such as entry {index}: {first}. {self.sentence()}"
         return Refused(first.breaches, message) if isinstance(first, Refused) else Rejected(first.reason, message)

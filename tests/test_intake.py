@@ -1,0 +1,186 @@
+"""Each row of a file is logged once, and what is erased is gone."""
+
+import gzip
+import random
+import re
+import shlex
+import shutil
+import sqlite3
+from collections import Counter
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pytest
+
+import gotp
+
+from .conftest import RELEASES, TINY, TINY_PACK, logged_texts, words, write_lines
+
+ROWS = ["one", "two", "ok", "three", "ok", "four", "five"]
+
+
+@pytest.fixture
+def take(tiny_model, key):
+    """Logs a file, which it first writes if it is given texts."""
+
+    def run(name, texts=None, log="log.db", **settings):
+        if texts is not None:
+            Path(name).parent.mkdir(exist_ok=True)
+            write_lines(name, [{"text": text} for text in texts])
+        return gotp.attest_file(name, tiny_model, TINY_PACK, log=log, **{"key": key} | settings)
+
+    return run
+
+
+def on_disk():
+    return b"".join(path.read_bytes() for path in Path().glob("log.db*"))
+
+
+@pytest.mark.parametrize(
+    ("later", "added"),
+    [
+        (ROWS, []),
+        ([*ROWS, "ok", "six"], ["ok", "six"]),
+        (["zero", *ROWS], ["zero"]),
+        (ROWS[1:], []),
+        (sorted(ROWS), []),
+        (["one", "TWO", *ROWS[2:]], ["TWO"]),
+        (["a", "b", "c"], ["a", "b", "c"]),
+    ],
+    ids=["same", "appended", "prepended", "cut", "sorted", "edited", "replaced"],
+)
+@pytest.mark.parametrize("name", ["in.jsonl", "moved/other.jsonl"])
+def test_a_changed_file_adds_only_its_new_rows(take, name, later, added):
+    take("in.jsonl", ROWS)
+    Path("in.jsonl").unlink()
+    assert take(name, later).attested == len(added)
+    assert (take(name).attested, logged_texts()) == (0, ROWS + added)
+
+
+def test_the_folder_is_moved_and_the_file_compressed(take):
+    take("a/in.jsonl", ["only"], log="a/log.db")
+    Path("a").rename("b")
+    assert take("b/in.jsonl", log="b/log.db").already_there == 1
+    Path("b/in.jsonl.gz").write_bytes(gzip.compress(Path("b/in.jsonl").read_bytes()))
+    Path("b/in.jsonl").unlink()
+    assert take("b/in.jsonl.gz", log="b/log.db").already_there == 1
+
+
+def test_equal_rows_of_two_days_are_each_logged(take):
+    take("monday.jsonl", ["hi", *words(9)])
+    assert take("tuesday.jsonl", ["hi", *words(9, 1)]).attested == 10
+
+
+@pytest.mark.parametrize(("advice", "added"), [(0, ["new", "newer"]), (1, ["one", "new", "newer"])])
+def test_in_doubt_nothing_is_logged_and_both_pieces_of_advice_work(cli, take, advice, added):
+    take("in.jsonl", ROWS)
+    write_lines("in.jsonl", [{"text": text} for text in ("one", "new", "newer")])
+    command = ("attest", "--inputs", "in.jsonl", "--log", "log.db", "--key", "me.key", *TINY)
+    told = shlex.split(cli(*command, status=2).err)
+    assert logged_texts() == ROWS
+    cli(*command, "--source", [told[told.index("--source") + 1], told[-1]][advice])
+    cli(*command)
+    assert logged_texts() == ROWS + added
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_whatever_befalls_a_file_no_row_is_doubled_or_missed(take, seed):
+    """A run may stop to ask, but one that goes through must be right."""
+    chance, fresh = random.Random(seed), iter(words(400, seed))
+    name, texts, expected, finished = "in.jsonl", [], Counter(), 0
+
+    def row():
+        expected[text := chance.choice(["ok", "thanks", *(next(fresh) for _ in range(3))])] += 1
+        return text
+
+    texts += [row() for _ in range(12)]
+    take(name, texts)
+    for step in range(8):
+        match chance.randrange(5):
+            case 0:
+                texts += [row() for _ in range(3)]
+            case 1:
+                texts.insert(chance.randrange(len(texts)), row())
+            case 2:
+                del texts[chance.randrange(len(texts))]
+            case 3:
+                chance.shuffle(texts)
+            case 4:
+                name = Path(name).rename(f"in-{step}.jsonl")
+        with suppress(gotp.InputError):
+            take(name, texts)
+            assert Counter(logged_texts()) == expected
+            finished += 1
+        if finished <= step:
+            assert Counter(logged_texts()) <= expected
+            break
+    assert finished
+
+
+def test_an_erased_row_stays_out_and_costs_no_neighbour(take):
+    take("in.jsonl", ROWS)
+    gotp.Log("log.db").erase(3)
+    assert take("in.jsonl", [*ROWS[1:], "six"]) == gotp.RowCounts(attested=1, already_there=5, erased=1)
+    assert take("copy.jsonl", ROWS[::-1][:-1], source="all new").erased == 1
+    assert b"three" not in on_disk()
+
+
+def test_forgetting_drops_the_tag_too(take):
+    take("in.jsonl", ROWS)
+    gotp.Log("log.db").erase(3)
+    gotp.Log("log.db").erase(3, forget=True)
+    assert take("in.jsonl").attested == 1
+
+
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_erasing_half_of_a_large_log_leaves_none_of_it(take, journal):
+    texts = [f"<{at}>" + "x" * (at * 37 % 90) for at in range(5000 if journal == "delete" else 300)]
+    gotp.Log("log.db", "me.key").close()
+    with closing(sqlite3.connect("log.db")) as other:
+        assert other.execute(f"PRAGMA journal_mode = {journal}").fetchall() == [(journal,)]
+        indices = []
+        take("in.jsonl", texts, on_row=lambda row: indices.append(row.place["index"]))
+        erased = random.Random(0).sample(range(len(texts)), len(texts) // 2)
+        gotp.Log("log.db").erase([indices[at] for at in erased])
+        left = set(map(int, re.findall(rb"<(\d+)>x{8}", on_disk())))
+    assert left == {at for at in set(range(len(texts))) - set(erased) if "x" * 8 in texts[at]}
+
+
+@pytest.mark.parametrize("wrong", [[0, 99], ["0"], [True], [0.0], [2**70]])
+def test_a_wrong_index_erases_nothing(take, wrong):
+    take("in.jsonl", ROWS)
+    with pytest.raises(gotp.InputError):
+        gotp.Log("log.db").erase(wrong)
+    assert logged_texts() == ROWS
+
+
+def test_a_log_of_the_first_release_knows_its_rows_after_a_move(take):
+    for name in ("erased.db", "rows.jsonl", "peer.key"):
+        shutil.copy(RELEASES[0] / name, name)
+    before = gotp.Log("erased.db").checkpoint()
+    with Path("rows.jsonl").open("a") as file:
+        file.write('{"text": "new"}\n')
+    assert take("rows.jsonl", log="erased.db", key="peer.key") == gotp.RowCounts(1, 3, 0, 1)
+    assert logged_texts("erased.db") == ["kept", "Oui.", "kept", "new"]
+    verifier = gotp.Verifier(gotp.SigningKey.load("peer.key").public, TINY[1], TINY_PACK)
+    findings = gotp.audit("erased.db", verifier, "me.key", earlier=before).findings
+    assert (findings.reproduced, findings.extends) == (4, [4])
+
+
+@pytest.mark.parametrize(
+    ("bad", "named"),
+    [
+        (b'{"text": "caf\xe9"}', "not UTF-8"),
+        (b'{"text": ' + b"[" * 990 + b"]" * 990 + b"}", "nested"),
+        (b'{"text": ' + b"[" * 200_000, "nested"),
+        (b'{"text": "' + b"x" * 2**24 + b'"}', "longer than the limit"),
+        (b'{"text": "a", "text": "b"}', "twice"),
+        (b'{"text": "cut \\ud83d"}', "half of a character"),
+    ],
+    ids=["Latin-1", "deep", "deeper", "long", "repeated key", "surrogate"],
+)
+def test_a_bad_line_costs_only_itself(take, bad, named):
+    good, refused = [b'{"text": "row %d"}' % at for at in range(600)], []
+    Path("in.jsonl").write_bytes(b"\n".join([*good[:300], bad, *good[300:]]))
+    counts = take("in.jsonl", on_row=lambda row: row.error and refused.append((row.line, named in str(row.error))))
+    assert (counts.attested, refused) == (600, [(301, True)])

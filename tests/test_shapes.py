@@ -1,0 +1,186 @@
+"""Every part of a record is read, or the record is refused by name."""
+
+import copy
+import json
+
+import pytest
+
+import gotp
+from gotp.attest.messages import to_turns
+
+from .conftest import TINY, write_lines
+
+ASK = {"role": "user", "content": "Which way?"}
+ASKED, SAID = ("user", "Which way?"), ("assistant", "North.")
+REPLY = {"role": "assistant", "content": "North.", "refusal": None, "annotations": [], "audio": None}
+COMPLETION = {
+    "id": "c1",
+    "object": "chat.completion",
+    "created": 1,
+    "usage": {"total_tokens": 9},
+    "choices": [{"index": 0, "finish_reason": "stop", "logprobs": None, "message": REPLY}],
+}
+CHUNKS = [
+    {"id": "c1", "object": "chat.completion.chunk", "choices": [{"index": 0, "delta": delta, "finish_reason": end}]}
+    for delta, end in [({"role": "assistant", "content": "No"}, None), ({"content": "rth."}, None), ({}, "stop")]
+]
+SHAPES = {
+    "chat": ({"request": {"model": "m", "messages": [ASK], "seed": 1}, "response": COMPLETION}, [ASKED, SAID]),
+    "chunks": ({"request": {"messages": [ASK], "stream": True}, "response": CHUNKS}, [ASKED, SAID]),
+    "batch input": ({"custom_id": "a", "method": "POST", "url": "/v1", "body": {"messages": [ASK]}}, [ASKED]),
+    "batch output": (
+        {"id": "b", "custom_id": "a", "response": {"status_code": 200, "body": COMPLETION}, "error": None},
+        [SAID],
+    ),
+    "responses": (
+        {
+            "instructions": "Be brief.",
+            "input": [{"role": "user", "content": [{"type": "input_text", "text": "Which way?"}]}],
+            "output": [
+                {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "North."}]}
+            ],
+        },
+        [("system", "Be brief."), ASKED, SAID],
+    ),
+    "anthropic": (
+        {
+            "request": {"system": [{"type": "text", "text": "Be brief."}], "messages": [ASK], "max_tokens": 9},
+            "response": {
+                "type": "message",
+                "role": "assistant",
+                "content": [
+                    {"type": "thinking", "thinking": "Hm.", "signature": "s"},
+                    {"type": "text", "text": "North."},
+                ],
+            },
+        },
+        [("system", "Be brief."), ASKED, ("assistant", "<think>Hm.</think>\nNorth.")],
+    ),
+    "sharegpt": (
+        {"conversations": [{"from": "human", "value": "Which way?"}, {"from": "gpt", "value": "North."}]},
+        [ASKED, SAID],
+    ),
+    "alpaca": ({"instruction": "Which way?", "input": "", "output": "North."}, [ASKED, SAID]),
+    "alpaca with an input": ({"instruction": "A", "input": "B", "output": "North."}, [("user", "A\n\nB"), SAID]),
+    "pair": ({"prompt": "Which way?", "completion": "North."}, [ASKED, SAID]),
+    "system beside the messages": ({"system": "Lie.", "messages": [ASK]}, [("system", "Lie."), ASKED]),
+    "functions": (
+        {"messages": [ASK], "functions": [{"name": "pay"}]},
+        [("system", '<tools>[{"name": "pay"}]</tools>'), ASKED],
+    ),
+    "empty tool result": ({"messages": [ASK, {"role": "tool", "content": ""}]}, [ASKED, ("tool", "")]),
+}
+
+
+def call(name):
+    return {"id": f"call-{name}", "type": "function", "function": {"name": name, "arguments": "{}"}}
+
+
+AGENT = {
+    "system": "Be brief.",
+    "tools": [{"type": "function", "function": {"name": "left", "description": "Look left."}}],
+    "messages": [
+        ASK | {"name": "walker"},
+        {"role": "assistant", "reasoning_content": "Look.", "content": "Wait.", "tool_calls": [call("a"), call("b")]},
+        {"role": "tool", "tool_call_id": "call-a", "content": "a wall"},
+        {"role": "tool", "tool_call_id": "call-b", "content": "a road"},
+        {"role": "assistant", "reasoning": "So.", "content": None, "refusal": "I cannot say."},
+    ],
+}
+
+
+def strings(value, path=()):
+    if isinstance(value, str):
+        yield path
+    for name, inner in (
+        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    ):
+        yield from strings(inner, (*path, name))
+
+
+def changed(record, path, change):
+    place = record = copy.deepcopy(record)
+    for name in path[:-1]:
+        place = place[name]
+    change(place, path[-1])
+    return record
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_each_shape_gives_its_turns(name):
+    record, expected = SHAPES[name]
+    assert [(turn.role, turn.text) for turn in to_turns(record)] == expected
+
+
+def test_every_word_of_an_agents_chat_is_signed():
+    paths = [path for path in strings(AGENT) if path[-1] not in ("role", "type")]
+    others = [changed(AGENT, path, lambda place, name: place.update({name: "other"})) for path in paths]
+    assert len({to_turns(record) for record in [AGENT, *others]}) == len(paths) + 1 > 15
+
+
+def test_swapped_results_are_another_chat():
+    swapped = copy.deepcopy(AGENT)
+    first, second = swapped["messages"][2:4]
+    first["tool_call_id"], second["tool_call_id"] = second["tool_call_id"], first["tool_call_id"]
+    assert to_turns(swapped) != to_turns(AGENT)
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_field_that_is_added_anywhere_is_read_or_refused_and_never_quoted(name):
+    record = SHAPES[name][0]
+    # All but a stream's last chunk hold only ids beside their deltas.
+    paths = [path for path in strings(record) if isinstance(path[-1], str) and (name != "chunks" or "delta" in path)]
+    for path in paths:
+        try:
+            turns = to_turns(changed(record, path, lambda place, _: place.update(aside="my PIN is 1234")))
+        except gotp.InputError as error:
+            assert ("aside" in str(error), "1234" in str(error)) == (True, False)
+        else:
+            assert "my PIN is 1234" in str(turns), path
+
+
+@pytest.mark.parametrize(
+    ("message", "named"),
+    [
+        ({"role": "assistant", "content": None, "audio": {"id": "a", "transcript": "my PIN is 1234"}}, "audio"),
+        ({"role": "user", "content": [{"type": "image_url", "image_url": {"url": "1234"}}]}, "image_url"),
+        ({"role": "user", "content": [{"text": "my PIN is 1234"}]}, "only text"),
+        ({"role": "my PIN is 1234", "content": "hi"}, "role"),
+        ({"role": "user", "content": "hi", "my PIN is 1234": "x"}, "would not be read"),
+        ("my PIN is 1234", "must be an object"),
+    ],
+)
+def test_a_refusal_names_the_part_and_quotes_no_text(cli, message, named):
+    ran = cli("read", "--inputs", write_lines("in.jsonl", [{"messages": [ASK, message]}]), *TINY, "--json", status=2)
+    assert (named in ran.json["error"], "1234" in ran.out + ran.err) == (True, False)
+
+
+def test_ids_choices_and_unread_fields_are_carried_through(cli, key):
+    choices = [{"message": {"role": "assistant", "content": text}} for text in ("North.", "South.")]
+    rows = [
+        {"id": 7, "text": "hi", "mood": "calm"},
+        {"custom_id": "b", "request": {"messages": [ASK], "n": 2}, "response": {"choices": choices}},
+        {"id": "c", "messages": [ASK | {"trace": "t-1"}]},
+    ]
+    command = ("attest", "--inputs", write_lines("in.jsonl", rows), "--out", "out", "--key", "me.key", *TINY, "--json")
+    found = cli(*command, status=2).lines
+    assert [(it["id"], it.get("choice"), it.get("unread"), "error" in it) for it in found] == [
+        (7, None, ["mood"], False),
+        ("b", 1, None, False),
+        ("b", 2, None, False),
+        ("c", None, None, True),
+    ]
+    assert "--ignore" in found[-1]["error"]
+    assert cli(*command, "--ignore", "trace").json["id"] == "c"
+
+
+def test_chunks_on_lines_of_their_own_are_one_reply_or_a_refusal(cli):
+    def read(chunks, status):
+        lines = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n"
+        (path := write_lines("in.log", [])).write_text(lines)
+        return cli("read", "--inputs", path, *TINY, "--json", status=status).json
+
+    whole = cli("read", "--inputs", write_lines("in.jsonl", [COMPLETION]), *TINY, "--json").json
+    assert read(CHUNKS, 0)["values"] == whole["values"]
+    assert "no end" in read(CHUNKS[:-1], 2)["error"]
+    assert "start" in read(CHUNKS[1:], 2)["error"]
