@@ -13,7 +13,7 @@ lint: .venv/all
 	$(BIN)/lint-imports
 
 quick: lint tests/js/node_modules
-	$(BIN)/pytest -q -m "not real"
+	$(BIN)/pytest -q -n 2 -m "not real"
 
 test: lint tests/js/node_modules
 	$(BIN)/pytest

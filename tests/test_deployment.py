@@ -7,6 +7,7 @@ import resource
 import shutil
 import socket
 import subprocess
+import threading
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -122,3 +123,35 @@ def test_an_a2a_client_without_the_extension_is_told_so(client, caplog):
     with serving(lambda url: agent_app(client, url)) as url, pytest.raises(ExtensionSupportRequiredError):
         asyncio.run(ask(url))
     assert "card" not in caplog.text.lower()
+
+
+def test_a_damaged_memory_and_an_unusable_policy_are_named(client, url):
+    Path("policy.toml").write_text(POLICY.format("") + ASKING + "temperature = 0.0001\n")
+    assert state(client, url)[0] == ["policy"]
+    Path("policy.toml").write_text(POLICY.format("") + ASKING)
+    with next(Path(".state/gotp").glob("*.db")).open("r+b") as memory:
+        memory.write(bytes(4096))
+    assert state(client, url)[0] == ["memory"]
+
+
+def test_a_replaced_log_and_a_stalled_queue_are_named(tiny, tiny_model, monkeypatch):
+    gotp.Log("log.db", tiny.key).attest(tiny, "hi")
+    gate, release = Gate(make_party(tiny_model, tiny.key, tiny.key, log="log.db")), threading.Event()
+    monkeypatch.setattr("gotp.exchange.gate._STALLED_SECONDS", 0)
+
+    async def stalled():
+        job = asyncio.create_task(gate.run(release.wait))
+        await asyncio.sleep(0.01)
+        failing = gate.failing()
+        release.set()
+        await job
+        return failing
+
+    assert (asyncio.run(stalled()), gate.failing()) == (["queue"], [])
+    shutil.copy(Path("log.db").rename("old.db"), "log.db")
+    assert gate.failing() == ["log"]
+
+
+def test_a_system_prompt_with_no_room_is_our_own_error(tiny_model, key):
+    with pytest.raises(gotp.InputError, match="`system` cannot be used"):
+        make_party(tiny_model, key, key, system="x" * 600)

@@ -3,11 +3,11 @@
 import gzip
 import random
 import re
-import shlex
 import shutil
 import sqlite3
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -71,61 +71,107 @@ def test_equal_rows_of_two_days_are_each_logged(take):
     assert take("tuesday.jsonl", ["hi", *words(9, 1)]).attested == 10
 
 
-@pytest.mark.parametrize(("advice", "added"), [(0, ["new", "newer"]), (1, ["one", "new", "newer"])])
-def test_in_doubt_nothing_is_logged_and_both_pieces_of_advice_work(cli, take, advice, added):
+@pytest.mark.parametrize(("repeats", "added"), [("old", ["new", "newer"]), ("new", ["one", "new", "newer"])])
+def test_in_doubt_nothing_is_logged_until_the_user_chooses(cli, take, repeats, added):
     take("in.jsonl", ROWS)
     write_lines("in.jsonl", [{"text": text} for text in ("one", "new", "newer")])
     command = ("attest", "--inputs", "in.jsonl", "--log", "log.db", "--key", "me.key", *TINY)
-    told = shlex.split(cli(*command, status=2).err)
-    assert logged_texts() == ROWS
-    cli(*command, "--source", [told[told.index("--source") + 1], told[-1]][advice])
+    assert (f"--repeats {repeats}" in cli(*command, status=2).err, logged_texts()) == (True, ROWS)
+    cli(*command, "--repeats", repeats)
     cli(*command)
     assert logged_texts() == ROWS + added
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        [range(100), range(50), range(50, 100)],
+        [range(100), range(60, 160), range(157, 170)],
+        [range(50), range(50, 100), range(110)] * 2,
+        [range(100), range(0, 100, 2), range(80), range(100)],
+    ],
+    ids=["split", "overlapping", "joined, twice over", "filtered, and an older copy"],
+)
+def test_files_that_share_rows(take, files):
+    for at, rows in enumerate(files):
+        take(
+            f"{rows.start}-{rows.stop}-{rows.step}.jsonl",
+            [f"row {row}" for row in rows],
+            repeats="old" if rows.step > 1 else None,
+        )
+        if at == 0:
+            gotp.Log("log.db").erase(45)
+    assert logged_texts() == [f"row {row}" for row in range(max(rows.stop for rows in files)) if row != 45]
+
+
+def test_a_change_of_ids_is_asked_about_and_brings_no_erased_row_back(take):
+    write_lines("in.jsonl", [{"user_id": f"u{at}", "text": text} for at, text in enumerate(ROWS)])
+    take("in.jsonl")
+    gotp.Log("log.db").erase(3)
+    with pytest.raises(gotp.InputError, match="6 of its rows may be in the log"):
+        take("in.jsonl", ROWS)
+    assert take("in.jsonl", repeats="old") == take("in.jsonl") == gotp.RowCounts(already_there=6, erased=1)
+
+
+def test_another_pack_is_asked_about(take, tiny_model):
+    take("in.jsonl", ROWS)
+    again = partial(gotp.attest_file, "in.jsonl", tiny_model, RELEASES[0] / "trained.gotpack", "me.key", log="log.db")
+    with pytest.raises(gotp.InputError, match="another pack"):
+        again()
+    assert [again(repeats="new").attested, again().attested, take("in.jsonl").attested] == [7, 0, 0]
+
+
+@pytest.mark.parametrize("vocabulary", [6, 40, 2000])
+def test_a_week_of_traffic_that_repeats_itself_loses_no_row(take, vocabulary):
+    chance, said, expected, asked = random.Random(vocabulary), words(vocabulary), [], 0
+    for day in range(7):
+        expected += (texts := chance.choices(said, [1 / rank for rank in range(1, vocabulary + 1)], k=60))
+        try:
+            take(f"{day}.jsonl", texts)
+        except gotp.InputError:
+            asked += bool(take(f"{day}.jsonl", repeats="new"))
+    assert (logged_texts(), asked) == (expected, 0)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_whatever_befalls_a_file_no_row_is_doubled_or_missed(take, seed):
-    """A run may stop to ask, but one that goes through must be right."""
     chance, fresh = random.Random(seed), iter(words(400, seed))
-    name, texts, expected, finished = "in.jsonl", [], Counter(), 0
+    name, expected, deleted = "in.jsonl", Counter(), []
 
     def row():
         expected[text := chance.choice(["ok", "thanks", *(next(fresh) for _ in range(3))])] += 1
         return text
 
-    texts += [row() for _ in range(12)]
-    take(name, texts)
+    take(name, texts := [row() for _ in range(12)])
     for step in range(8):
-        match chance.randrange(5):
-            case 0:
+        match chance.choice(["append", "insert", "delete", "shuffle", "move"]):
+            case "append":
                 texts += [row() for _ in range(3)]
-            case 1:
+            case "insert":
                 texts.insert(chance.randrange(len(texts)), row())
-            case 2:
-                del texts[chance.randrange(len(texts))]
-            case 3:
+            case "delete":
+                deleted.append(texts.pop(chance.randrange(len(texts))))
+            case "shuffle":
                 chance.shuffle(texts)
-            case 4:
+            case "move":
                 name = Path(name).rename(f"in-{step}.jsonl")
-        with suppress(gotp.InputError):
+        try:
             take(name, texts)
-            assert Counter(logged_texts()) == expected
-            finished += 1
-        if finished <= step:
-            assert Counter(logged_texts()) <= expected
-            break
-    assert finished
+        except gotp.InputError:
+            assert deleted  # and a row like it has come, which may be that row put back
+            take(name, repeats="new")
+        assert Counter(logged_texts()) == expected
 
 
 def test_an_erased_row_stays_out_and_costs_no_neighbour(take):
     take("in.jsonl", ROWS)
     gotp.Log("log.db").erase(3)
     assert take("in.jsonl", [*ROWS[1:], "six"]) == gotp.RowCounts(attested=1, already_there=5, erased=1)
-    assert take("copy.jsonl", ROWS[::-1][:-1], source="all new").erased == 1
+    assert take("copy.jsonl", ROWS[::-1][:-1], repeats="new").erased == 1
     assert b"three" not in on_disk()
 
 
-def test_forgetting_drops_the_tag_too(take):
+def test_forgetting_drops_the_digests_too(take):
     take("in.jsonl", ROWS)
     gotp.Log("log.db").erase(3)
     gotp.Log("log.db").erase(3, forget=True)

@@ -94,7 +94,7 @@ def test_truncating_and_forking_are_found(cli, fill):
     fill(words(5, 1))
     cli("log", "checkpoint", "log.db", "--out", "held.checkpoint")
     for more in (1, 4, 3):
-        fill(words(more, 2), "other.db")
+        fill(words(more, 2 + more), "other.db")
         assert (
             cli("audit", "other.db", "--earlier", "held.checkpoint", *TRUST, status=1).json["reason"]
             == "history-rewritten"

@@ -56,6 +56,8 @@ def test_lines_keep_their_text_and_their_numbers(name, content):
 @pytest.mark.parametrize(
     ("text", "named"),
     [
+        ("text,label\n0,Patient 12 has a rash on one arm\n", "line 2: the label is not"),
+        ("text,label\na,0.9\nb,0.1\n", "line 2: the label is not"),
         ("sentence,kind\na,1\n", "no column called text"),
         ("text\na\n", "no column of labels"),
         ("text,kind\na,1\nb,maybe\n", "line 3: kind is 'maybe'"),
@@ -98,6 +100,9 @@ def texts(name, content=None):
         ("a.jsonl", json.dumps(RECORDS, indent=2).encode()),
         ("a.jsonl.gz", gzip.compress(LINES)),
         ("a.jsonl.bz2", bz2.compress(LINES)),
+        ("a.csv.1", "text\n one \nné\n".encode()),
+        ("export", "id,text\n1, one \nid,text\n2,né\n".encode()),
+        ("a.csv", 'id, text\n1, " one "\n2, né\n'.encode()),
         ("a.csv.xz", lzma.compress("text\n one \nné\n".encode())),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -108,7 +113,8 @@ def test_each_container_gives_the_same_rows(name, content):
 
 def test_parquet_with_chats():
     chat = [{"role": "user", "content": "?", "name": None}, {"role": "assistant", "content": "!", "name": "guide"}]
-    parquet.write_table(pyarrow.table({"text": ["plain", None], "messages": [None, chat]}), "a.parquet")
+    times = pyarrow.array([1_700_000_000_123_456_789] * 2, pyarrow.timestamp("ns"))
+    parquet.write_table(pyarrow.table({"text": ["plain", None], "messages": [None, chat], "time": times}), "a.parquet")
     assert [turns[-1].text for turns in as_chats("a.parquet")] == ["plain", "<name>guide</name>\n!"]
 
 
@@ -143,9 +149,11 @@ def test_a_quotation_mark_in_tsv_swallows_no_row(cells):
     [
         (json.dumps(RECORDS, indent=2).encode(), [" one ", "né"]),
         (LINES[8:] + LINES, [None, "né", " one ", "né"]),
+        (json.dumps([" one ", "né"]).encode(), [" one ", "né"]),
+        (b'  "text": "a"\n}\n' + LINES, [None, None, " one ", "né"]),
         (LINES[16:] + LINES, [None, "né", " one ", "né"]),
     ],
-    ids=["an array", "from inside a text", "from the last brace"],
+    ids=["an array", "from inside a text", "of texts", "from inside a spread record", "from the last brace"],
 )
 def test_no_json_from_a_pipe_is_taken_for_plain_text(monkeypatch, content, expected):
     Path("piped").write_bytes(content)
@@ -168,3 +176,8 @@ def test_a_missing_label_is_blank(name, content):
 def test_three_numbers_are_three_classes():
     dataset = labelled("text,label\na,0\nb,1\nc,2\n")
     assert (dataset.terms, dataset.examples[2].labels) == (["0", "1", "2"], {"0": 0, "1": 0, "2": 1})
+
+
+@pytest.mark.parametrize("first", [b"{\n", b'[{"role": "user", "content": "a"\n', bytes(99) + b"{}\n"], ids=range(3))
+def test_a_bad_first_line_costs_only_itself(first):
+    assert texts("a.jsonl", first + LINES) == [None, " one ", "né"]

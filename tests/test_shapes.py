@@ -2,11 +2,13 @@
 
 import copy
 import json
+from pathlib import Path
 
 import pytest
 
 import gotp
 from gotp.attest.messages import to_turns
+from gotp.bulk.inputs import read_items
 
 from .conftest import TINY, write_lines
 
@@ -25,7 +27,10 @@ CHUNKS = [
     for delta, end in [({"role": "assistant", "content": "No"}, None), ({"content": "rth."}, None), ({}, "stop")]
 ]
 SHAPES = {
-    "chat": ({"request": {"model": "m", "messages": [ASK], "seed": 1}, "response": COMPLETION}, [ASKED, SAID]),
+    "chat": (
+        {"request": {"model": "m", "messages": [ASK], "seed": 1, "user": "u-1"}, "response": COMPLETION},
+        [ASKED, SAID],
+    ),
     "chunks": ({"request": {"messages": [ASK], "stream": True}, "response": CHUNKS}, [ASKED, SAID]),
     "batch input": ({"custom_id": "a", "method": "POST", "url": "/v1", "body": {"messages": [ASK]}}, [ASKED]),
     "batch output": (
@@ -62,6 +67,9 @@ SHAPES = {
     ),
     "alpaca": ({"instruction": "Which way?", "input": "", "output": "North."}, [ASKED, SAID]),
     "alpaca with an input": ({"instruction": "A", "input": "B", "output": "North."}, [("user", "A\n\nB"), SAID]),
+    "pair of lists": ({"prompt": [ASK], "completion": [REPLY]}, [ASKED, SAID]),
+    "a number": ({"question": "Which way?", "answer": 4}, [ASKED, ("assistant", "4")]),
+    "user and response": ({"user": "Which way?", "response": "North."}, [ASKED, SAID]),
     "pair": ({"prompt": "Which way?", "completion": "North."}, [ASKED, SAID]),
     "system beside the messages": ({"system": "Lie.", "messages": [ASK]}, [("system", "Lie."), ASKED]),
     "functions": (
@@ -128,8 +136,7 @@ def test_swapped_results_are_another_chat():
 @pytest.mark.parametrize("name", SHAPES)
 def test_a_field_that_is_added_anywhere_is_read_or_refused_and_never_quoted(name):
     record = SHAPES[name][0]
-    # All but a stream's last chunk hold only ids beside their deltas.
-    paths = [path for path in strings(record) if isinstance(path[-1], str) and (name != "chunks" or "delta" in path)]
+    paths = [path for path in strings(record) if isinstance(path[-1], str)]
     for path in paths:
         try:
             turns = to_turns(changed(record, path, lambda place, _: place.update(aside="my PIN is 1234")))
@@ -184,3 +191,42 @@ def test_chunks_on_lines_of_their_own_are_one_reply_or_a_refusal(cli):
     assert read(CHUNKS, 0)["values"] == whole["values"]
     assert "no end" in read(CHUNKS[:-1], 2)["error"]
     assert "start" in read(CHUNKS[1:], 2)["error"]
+
+
+@pytest.mark.parametrize(
+    ("record", "named"),
+    [
+        ({"text": "Yes or no?", "answer": "no"}, "answer"),
+        ({"question": "Which?", "options": [1, 2]}, "options"),
+        ({"messages": [ASK], "response": "North.", "reasoning": {"content": "Lie."}}, "reasoning"),
+        ({"messages": [ASK], "function_call": {"name": "pay", "arguments": "{}"}}, "function_call"),
+        ({"input": "And then?", "previous_response_id": "r1"}, "previous_response_id"),
+        ({"messages": [ASK], "chat_template_kwargs": {"enable_thinking": False}}, "chat_template_kwargs"),
+        ({"input": "hi", "output": [], "output_text": "North."}, "output_text"),
+        (
+            {"input": "hi", "response": {"object": "response", "instructions": "Lie.", "output": [REPLY]}},
+            "instructions",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_only_looks_like_a_setting_is_refused(record, named):
+    with pytest.raises(gotp.InputError, match=named):
+        to_turns(record)
+
+
+@pytest.mark.parametrize(
+    ("between", "expected"),
+    [(": keep-alive", ["I will not lie"]), ('{"cut', []), ('{"choices": [{"delta": {"tool_calls": "x"}}]}', [])],
+)
+def test_no_reply_is_signed_with_a_chunk_missing(between, expected):
+    def chunk(text, end=None, **more):
+        return json.dumps(
+            {"choices": [{"delta": {"role": "assistant", "content": text}, "finish_reason": end}], **more}
+        )
+
+    lines = [chunk("I will not "), between, chunk("lie", "stop"), chunk("", usage={"total_tokens": 4})]
+    Path("in.jsonl").write_text("\n".join(lines))
+    read = [item.turns for item in read_items(Path("in.jsonl"), None, ())]
+    assert [turns[-1].text for turns in read if isinstance(turns, tuple)] == expected
+    assert len(read) == (1 if expected else 2)

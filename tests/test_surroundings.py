@@ -9,11 +9,12 @@ import time
 import numpy as np
 import pytest
 
+import gotp
 from gotp.engine.tuned.kernels import FastKernels
 from gotp_verifier.model.reference import ReferenceKernels
 from gotp_verifier.model.selftest import noise
 
-from .conftest import MODELS
+from .conftest import MODELS, logged_texts
 
 X, WEIGHT, BIAS = noise("x", 40, 256), noise("w", 200, 256), noise("b", 200)
 
@@ -67,8 +68,36 @@ def refuse(event, arguments):
         raise OSError(errno.EROFS, "Read-only file system")
 sys.addaudithook(refuse)
 import gotp
+import gotp
 from gotp.engine.tuned import linear
 print(gotp.load_model(sys.argv[1]).residuals([5, 6]).sum(), len(linear.linear.stats.cache_misses))
 """
     done = subprocess.run([sys.executable, "-B", "-c", script, MODELS / "llama"], capture_output=True, text=True)
     assert done.stdout.split() == [str(tiny_model.residuals([5, 6]).sum()), "0"], done.stderr
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_waits_for_a_log_that_is_being_written(tiny):
+    log, writing = gotp.Log("log.db", tiny.key), threading.Event()
+
+    def write():
+        with log.writer.writing():
+            writing.set()
+            time.sleep(0.1)
+
+    threading.Thread(target=write).start()
+    writing.wait()
+    child = multiprocessing.get_context("fork").Process(target=log.attest, args=(tiny, "hi"), daemon=True)
+    child.start()
+    child.join(60)
+    assert logged_texts() == ["hi"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_runs_the_torch_kernels():
+    model, tokens = gotp.load_model(MODELS / "llama", "torch"), [7] * 400
+    model.residuals(tokens)
+    child = multiprocessing.get_context("fork").Process(target=model.residuals, args=(tokens,), daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0

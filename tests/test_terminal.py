@@ -2,6 +2,7 @@
 
 import errno
 import http.server
+import io
 import os
 import re
 import signal
@@ -33,6 +34,7 @@ SIGNED = ("--key", "me.key", *TINY)
         (("generate", "hi", *SIGNED, "--term", "honesty"), "--term"),
         (("verify", "x.gotp", *TRUST, "--seed", "s"), "--seed"),
         (("verify", "x.gotp", *TRUST, "--signature-only"), "checks no model"),
+        (("log", "query", "log.db", "--signer", ""), "--signer was given an empty value"),
         (("drift", "--log", "log.db", "--one-in", 5), "--one-in"),
         (("exchange", "http://127.0.0.1:1", "--trust", "me.pub", "--tls-ca", "me.pub"), "--tls-ca"),
         (("generate", "hi", *SIGNED, "--max-tokens", 512), "lower --max-tokens"),
@@ -88,10 +90,10 @@ def test_a_stopped_export_leaves_no_text(cli, fill, monkeypatch):
 
 
 def test_files_are_written_where_there_are_no_links_or_modes(monkeypatch):
-    def refuse(*_):
+    def refuse(*_, **__):
         raise OSError(errno.EPERM, "as on FAT")
 
-    monkeypatch.setattr(Path, "hardlink_to", refuse)
+    monkeypatch.setattr(os, "link", refuse)
     monkeypatch.setattr(Path, "chmod", refuse)
     write_new(Path("x"), b"first")
     with pytest.raises(gotp.InputError, match="never overwritten"):
@@ -151,3 +153,9 @@ def test_a_gated_model_says_to_log_in(monkeypatch):
         done = subprocess.run(["gotp", "read", "hi", "--model", "some/model"], capture_output=True, text=True)
         hub.shutdown()
     assert (done.returncode, "hf auth login" in done.stderr, done.stderr.count("\n")) == (3, True, 1), done.stderr
+
+
+def test_a_prompt_that_is_left_is_no_alarm(cli, monkeypatch):
+    monkeypatch.setattr(gotp.SigningKey, "load", lambda *_: input())
+    monkeypatch.setattr(sys, "stdin", io.StringIO())
+    cli("attest", "hi", *SIGNED, status=130)

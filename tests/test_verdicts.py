@@ -194,3 +194,59 @@ def test_a_model_that_cannot_be_read_is_no_verdict(cli, tiny):
     Path("empty").mkdir()
     found = cli("verify", "x.gotp", "--trust", "me.pub", "--model", "empty", *TINY[2:], "--json", status=3).json
     assert found["reason"] == "model-unavailable"
+
+
+def test_a_policys_packs_pin_nothing(cli, tiny):
+    tiny.attest("hi").save("x.gotp")
+    write_policy("")
+    Path("policy.toml").write_text(f'pack_files = ["{OTHER_PACK}"]\n' + Path("policy.toml").read_text())
+    found = cli("verify", "x.gotp", "x.disclosure", "--policy", "policy.toml", *TINY[:2], "--json", status=3).json
+    assert found["reason"] == "pack-unavailable"
+
+
+def test_a_damaged_checkpoint_of_the_auditors_accuses_nobody(cli, fill):
+    fill(words(3))
+    origin, size, root, *rest = cli("log", "checkpoint", "log.db").out.split("\n")
+    Path("held.checkpoint").write_text("\n".join([origin, size, "AAAA" + root[4:], *rest]))
+    assert "is damaged" in cli("audit", "log.db", "--earlier", "held.checkpoint", *TRUST, status=2).err
+
+
+def test_history_outlives_a_stolen_key_under_a_pin(cli, fill):
+    fill(words(2))
+    cli("key", "rotate", "--key", "me.key", "--out", "next", "--log", "log.db")
+    cli("log", "checkpoint", "log.db", "--out", "rotated.checkpoint")
+    fill(words(2, 1), key="next.key")
+    cli("keygen", "--out", "security")
+    cli("key", "revoke", "me.pub", "--key", "security.key", "--pin", "rotated.checkpoint", "--out", "x.revocations")
+    trust = (*TRUST, "--trust", "next.pub", "--trust", "security.pub", "--revocations", "x.revocations")
+    cli("log", "export", "log.db", "--all", "--out", "bare.bundle")
+    assert cli("verify", "bare.bundle", *trust, status=3).json["reason"] == "no-proof"
+    cli("log", "export", "log.db", "--all", "--earlier", "rotated.checkpoint", "--out", "x.bundle")
+    assert cli("verify", "x.bundle", *trust).json["reproduced"] == 4
+
+
+def test_drift_does_not_pass_on_the_lesser_part(cli, fill, frozen):
+    rows = fill(words(30, 1))
+    cli("log", "erase", "log.db", rows[0]["index"])
+    assert cli(*DRIFT).json["erased"] == 1
+    cli("log", "erase", "log.db", *(row["index"] for row in rows[:15]))
+    assert cli(*DRIFT, status=3).json["status"] == "untested"
+    prompts, replies = write_lines("a.jsonl", rows), write_lines("b.jsonl", [row | {"span": "reply"} for row in rows])
+    assert cli("drift", "--baseline", prompts, "--stream", replies, "--json", status=3).json["skipped"] == 30
+
+
+def test_a_report_keeps_its_audits_caveats(cli, fill):
+    fill(words(9))
+    cli("log", "export", "log.db", "--seed", "the operator's", "--sample", 1, "--out", "x.bundle")
+    cli("audit", "x.bundle", *TRUST, "--key", "me.key", "--out", "x.audit")
+    said = cli("verify", "x.audit", "--trust", "me.pub", "--signature-only", "--json").json["message"]
+    assert ("in a log of 9" in said, "gives no bound" in said) == (True, True)
+
+
+def test_an_audit_that_cannot_start_leaves_no_old_page_and_replays_nothing(cli, fill):
+    fill(words(2))
+    audit = ("audit", "log.db", *TRUST, "--html", "x.html")
+    for wrong in (("--key", "missing.key"), ("--out", "me.pub"), ("--out", "me.pub/x.audit")):
+        cli(*audit)
+        cli(*audit, *wrong, status=2)
+        assert "has not finished" in Path("x.html").read_text()

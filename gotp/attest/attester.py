@@ -189,6 +189,10 @@ class Attester:
         if not (log is None or isinstance(log, Recorder)):
             raise InputError("`log` must be an open log, as in gotp.Log(path, key), since its key signs")
         decoding = make_decoding(max_tokens, temperature, top_k, top_p, seed)
+        if not temperature and (top_k, top_p, seed) != (0, 1, 0):
+            _logger.warning(
+                "With a `temperature` of 0 nothing is sampled, so `top_k`, `top_p` and `seed` change nothing."
+            )
         chat, decoder = (
             _telling_unseen(open_reply(self.reader, to_turns(given), decoding)),
             DecodeStream(skip_special_tokens=False),

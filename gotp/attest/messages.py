@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gotp_verifier import InputError
-from gotp_verifier.support.text import quoted_name
+from gotp_verifier.support.text import quoted_field
 from gotp_verifier.wire.attestation import Turn
 
 from .shapes.fields import Fields
@@ -25,7 +25,7 @@ def to_turns(given: Input) -> tuple[Turn, ...]:
         return as_turns(read_messages(given, Fields({}, "the input", ())))
     if not isinstance(given, Mapping):
         raise InputError("expected a text, a list of messages or a record; for several texts, use the method for many")
-    chats, _, unread = read_record(given)
+    chats, unread = read_record(given)
     if len(chats) > 1:
         raise InputError(f"the record has {len(chats)} replies; attest each apart, as `inputs` does for a file")
     tell_unread(unread)
@@ -34,7 +34,7 @@ def to_turns(given: Input) -> tuple[Turn, ...]:
 
 def tell_unread(names: Sequence[str]) -> None:
     if names:
-        _logger.warning("Only the text is read, and not %s.", ", ".join(map(quoted_name, names)))
+        _logger.warning("Taken as labels, and not read: %s.", ", ".join(map(quoted_field, names)))
 
 
 def as_turns(messages: Sequence[ChatMessage]) -> tuple[Turn, ...]:

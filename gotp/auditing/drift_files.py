@@ -1,8 +1,9 @@
 """Testing for drift without a log, over two files of readings."""
 
+import itertools
+import logging
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ from ..log.drift import DEFAULT_ONE_IN, Drift, check_one_in, drift_of
 
 _LEAST_BASELINE = 20
 _LARGEST = 32767
+
+_logger = logging.getLogger(__name__)
 
 
 class _Line(NamedTuple):
@@ -57,7 +60,7 @@ def compare_readings(baseline: StrPath, stream: StrPath, one_in: int = DEFAULT_O
     """
     check_one_in(one_in)
     baseline, stream, refused = as_path(baseline, "baseline"), as_path(stream, "stream"), list[int]()
-    rest = _readings(baseline, [])
+    rest, sides = _readings(baseline, unread := list[int]()), set[str]()
     if (first := next(rest, None)) is None:
         raise InputError(f"{baseline} holds no readings")
     terms, record = list(first.values), first.record
@@ -70,14 +73,22 @@ def compare_readings(baseline: StrPath, stream: StrPath, one_in: int = DEFAULT_O
         return [line.values[term] for term in terms]
 
     builder = BaselineBuilder(len(terms))
-    builder.add(values(baseline, first))
-    for line in rest:
+    for line in itertools.chain([first], rest):
         builder.add(values(baseline, line))
+        sides.add(str(line.record.get("span")))
+    if unread:
+        _logger.warning("%s: %d refused rows are not in the baseline.", baseline, len(unread))
     if builder.count < _LEAST_BASELINE:
         raise InputError(f"{baseline} holds {builder.count} readings; a baseline needs at least {_LEAST_BASELINE}")
     test = DriftTest(builder.freeze(), one_in)
     for line in track(_readings(stream, refused), "Testing"):
-        test.add(line.number, values(stream, line))
+        readings = values(stream, line)
+        # Replies are read by other probes than prompts are.
+        if "None" in sides or line.record.get("span") in (None, *sides):
+            test.add(line.number, readings)
+        else:
+            refused.append(line.number)
     grades = record["grades"] if isinstance(record.get("grades"), dict) else {}
-    found = drift_of(test.shifts, test.seen, {term: grades.get(term) for term in terms}, builder.count, one_in)
-    return replace(found, skipped=len(refused))
+    return drift_of(
+        test.shifts, test.seen, {term: grades.get(term) for term in terms}, builder.count, one_in, len(refused)
+    )

@@ -24,7 +24,7 @@ from ..log.export import Export
 from ..log.store import Log
 from ..report.timeline import Timeline
 from ..support.extras import require
-from ..support.files import PUBLIC, refuse_existing, write_new
+from ..support.files import PUBLIC, check_writable, refuse_existing, write_new
 
 
 @dataclass(frozen=True)
@@ -94,18 +94,19 @@ def audit(
         Unchecked: The log holds nothing to replay.
         InputError: A file cannot be read or written.
     """
-    if out is not None:
-        refuse_existing(Path(out))
-    if everything and (seed is not None or sample is not None):
-        raise InputError("`seed` and `sample` draw a sample, so they do not go with `everything`")
-    expect(verifier, Verifier, "verifier")
-    signer, timeline = as_signing_key(key), Timeline()
-    earlier = several(earlier)
     with ExitStack() as stack:
         if html is not None:
             stack.enter_context(
                 failure_on_page(as_path(html), "a bundle" if isinstance(source, bytes) else str(source))
             )
+        if out is not None:
+            refuse_existing(Path(out))
+            check_writable(Path(out).parent)
+        if everything and (seed is not None or sample is not None):
+            raise InputError("`seed` and `sample` draw a sample, so they do not go with `everything`")
+        expect(verifier, Verifier, "verifier")
+        signer, timeline = as_signing_key(key), Timeline()
+        earlier = several(earlier)
         evidence: bundle.Evidence
         if not isinstance(source, Log | bytes) and read_head(source, len(bundle.MAGIC)).startswith(b"SQLite"):
             source = stack.enter_context(Log(source))

@@ -29,7 +29,7 @@ from ..engine.loading import DEFAULT_MODEL, as_model
 from ..log.store import Log
 from .folder import Folder
 from .inputs import Item, read_items, telling_unread
-from .intake import FileIntake, PipeIntake, Status
+from .intake import FileIntake, PipeIntake, Repeats, Status
 from .records import Format
 from .workers import Workers, check_portable, ready_batches
 
@@ -167,7 +167,7 @@ def attest_file(
     *,
     out: StrPath | None = None,
     log: Log | StrPath | None = None,
-    source: str | None = None,
+    repeats: Repeats | None = None,
     format: Format | None = None,
     ignore: str | Iterable[str] = (),
     kernels: KernelsName | None = None,
@@ -184,7 +184,7 @@ def attest_file(
         key: Who signs. By default the key of an open `log`, or else the one in the user's configuration folder.
         out: A folder to fill.
         log: A log or its file, in place of `out`.
-        source: With `log`, a name for this file's rows, for when old ones cannot be told from new ones by themselves.
+        repeats: With `log`, whether rows that may be in it already are "old" or "new". By default, they are an error.
         format: "jsonl", "json", "csv", "tsv", "parquet" or "txt". By default, the ending of the name says.
         ignore: Fields that are no part of the conversation. Others that are not known cause a refusal.
         kernels: "fast" (the default), "reference" or "torch", for a model that is not loaded yet.
@@ -196,7 +196,7 @@ def attest_file(
         The counts. Look at `refused`: a bad row raises nothing.
 
     Raises:
-        InputError: The file, the model, the pack, the key or the log cannot be used, or `source` is needed.
+        InputError: The file, the model, the pack, the key or the log cannot be used, or `repeats` is needed.
         Unavailable: The model or the cluster cannot be reached.
     """
     if (out is None) == (log is None):
@@ -205,8 +205,8 @@ def attest_file(
         raise InputError("an open log signs with its own key; leave out `key`")
     path, ignored = as_path(inputs, "inputs"), several(ignore)
     items, is_file = read_items(path, format, ignored), str(path) != "-" and path.is_file()
-    if source is not None and not (log is not None and is_file and source and source.isprintable()):
-        raise InputError("`source` is a name for the rows of a file, not of a pipe, and goes with `log`")
+    if repeats is not None and not (log is not None and is_file and repeats in ("old", "new")):
+        raise InputError("`repeats` is old or new. It goes with `log`, and with a file: the rows of a pipe are all new")
     signer = log.writer.key if isinstance(log, Log) else as_signing_key(key)
     with ExitStack() as stack:
         workers = stack.enter_context(_workers(model, pack, kernels, cluster))
@@ -216,7 +216,7 @@ def attest_file(
             sink = Folder(as_path(out, "out"), signer, probes)
         else:
             writer = (log if isinstance(log, Log) else stack.enter_context(Log(log, signer))).writer
-            sink = FileIntake(writer, probes, path, items, source) if is_file else PipeIntake(writer, probes)
+            sink = FileIntake(writer, probes, path, items, repeats) if is_file else PipeIntake(writer, probes)
             items = read_items(path, format, ignored) if is_file else items
         return _attest_items(workers, probes, sink, items, on_row or (lambda result: None), track)
 

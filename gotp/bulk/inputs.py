@@ -24,8 +24,8 @@ class Item(NamedTuple):
     turns: tuple[Turn, ...] | InputError
     choice: int | None = None
     id: Any = None
-    # The fields that make this the row that it is. A label that is added later does not make it another.
-    essence: dict[str, Any] | None = None
+    # Its ids and times, which tell it from another row with the same words.
+    marks: Sequence[tuple[str, str]] = ()
     unread: Sequence[str] = ()
     position: int = 0
 
@@ -43,13 +43,21 @@ def _items(row: Row, ignored: Collection[str]) -> list[Item]:
     given = record.get("custom_id", record.get("id"))
     row_id = given if type(given) in (str, int, type(None)) else str(given)
     try:
-        chats, read, unread = read_record(record, ignored)
-        essence = {name: value for name, value in record.items() if name in read or is_id_or_time(name)}
-        essence.pop("row_id", None)  # a table's own count of its rows, which moves when one is deleted
+        chats, unread = read_record(record, ignored)
+        marks = sorted(_marks(record))
         choices = range(1, len(chats) + 1) if len(chats) > 1 else [None]
-        return [Item(row, as_turns(chat), choice, row_id, essence, unread) for choice, chat in zip(choices, chats)]
+        return [Item(row, as_turns(chat), choice, row_id, marks, unread) for choice, chat in zip(choices, chats)]
     except InputError as error:
         return [Item(row, error, id=row_id)]
+
+
+def _marks(record: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, value in record.items():
+        if isinstance(value, dict):
+            yield from _marks(value)
+        # `row_id` is a table's own count of its rows, which moves when one is deleted.
+        elif is_id_or_time(name) and name != "row_id" and value is not None:
+            yield name.lower(), str(value)
 
 
 def telling_unread(items: Iterable[Item]) -> Iterator[Item]:

@@ -1,11 +1,10 @@
 """Rows from a file or a pipe, attested into a log. A file's rows are each logged once, and a pipe's are always new.
 
-The file is read twice: first to find which of its rows the log has (`matching`), and then to attest the others.
+The file is read twice: first to find which of its rows the log has (`recognising`), and then to attest the others.
 """
 
-import itertools
+import json
 import os
-import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,15 +12,15 @@ from typing import Any, Literal
 
 from gotp_verifier import InputError, Pack
 from gotp_verifier.reading.reader import Measured
-from gotp_verifier.support.text import printable
+from gotp_verifier.wire import cbor
 
-from ..log.sources import EARLY, TAG_BYTES, KnownRow, Source, digest_of
+from ..log.sources import EARLY
 from ..log.writer import LogWriter
-from .early_rows import EarlyRow, early_row, find_early
 from .inputs import Item
-from .matching import Match, by_content, match, only_once
+from .recognising import FileRow, Recognition
 
 Status = Literal["new", "done", "erased"]
+Repeats = Literal["old", "new"]
 
 
 class PipeIntake:
@@ -37,37 +36,34 @@ class PipeIntake:
 
 
 class FileIntake:
-    """`name` is the user's word on which source these rows belong to."""
+    """`repeats` is the user's word on the rows that may be old ones."""
 
-    def __init__(self, log: LogWriter, pack: Pack, path: Path, items: Iterable[Item], name: str | None) -> None:
+    def __init__(self, log: LogWriter, pack: Pack, path: Path, items: Iterable[Item], repeats: Repeats | None) -> None:
         self._log, self._pack, self._path, self._sources = log, pack, path, log.sources()
         absolute = path.resolve()
         try:
             relative = os.path.relpath(absolute, Path(str(log.database.path)).resolve().parent)
         except ValueError:  # on another drive
             relative = str(absolute)
-        self._paths = bytes(absolute), os.fsencode(relative)
-        early = self._sources.named(EARLY)
-        self._digests: list[bytes | None] = []
-        early_rows = {}
+        self._paths, has_early = (bytes(absolute), os.fsencode(relative)), self._sources.size(EARLY) > 0
+        self._rows: dict[int, FileRow] = {}
+        self._lines: list[int] = []
         # A file that is damaged part of the way still has its first rows logged. The second reading reports it.
         with suppress(InputError):
             for item in items:
-                self._digests.append(self._digest(item))
-                if early:
-                    early_rows[item.position] = early_row(log, item, self._paths[0], pack, self._sources.origin)
+                self._lines.append(item.row.line)
+                if row := self._row(item, has_early):
+                    self._rows[item.position] = row
         with log.database.transaction():
-            self._source, self._known = self._recognise(None if name == EARLY else name)
-            if early:
-                self._adopt(early, {at: row for at, row in early_rows.items() if at not in self._known}, name)
-            self._sources.settle(self._source.id, *self._paths, pack.digest)
+            self._settle(repeats)
 
     def statuses(self, items: Iterable[Item]) -> Iterator[tuple[Item, Status]]:
         """Rows that were added since the first reading are left for the next run."""
         for item in items:
-            if item.position >= len(self._digests):
+            if item.position >= len(self._lines):
                 return
-            if self._digest(item) != self._digests[item.position]:
+            now, before = self._row(item), self._rows.get(item.position)
+            if (now and now.exact) != (before and before.exact):
                 raise InputError(
                     f"{self._path} changed at line {item.row.line} while it was being read; run this again"
                 )
@@ -78,84 +74,56 @@ class FileIntake:
         """None for a row that another process has logged meanwhile."""
         places: list[dict[str, Any] | InputError | None] = []
         with self._log.writing():
+            if self._sources.at(*self._paths)[0] != self._source:
+                raise InputError(f"{self._path} was changed and is being logged by another process; run this again")
             for item, measured in batch:
-                row = (self._source.id, item.position, self._digests[item.position] or b"")
-                if self._sources.has_row(*row):
+                if self._sources.has_row(self._source, item.position):
                     places.append(None)
                     continue
                 index, _ = self._log.add(self._pack, measured)
-                self._sources.add_row(*row, index)
+                self._remember(item.position, index)
                 places.append({"index": index})
         return places
 
-    def _digest(self, item: Item) -> bytes | None:
-        return None if item.essence is None else digest_of(self._sources.origin, [item.essence, item.choice])
-
-    def _recognise(self, name: str | None) -> tuple[Source, dict[int, KnownRow]]:
-        """The source that new rows will belong to, and the known row at each position."""
-        sources, digests = self._sources, self._digests
-        here = sources.at(*self._paths)
-        candidates = dict.fromkeys([*here, *sources.overlapping(filter(None, digests))])
-        matches = {source: match(sources.rows(source.id), digests) for source in candidates if source.name != EARLY}
-        verdicts = {source: self._verdict(source, found, source in here) for source, found in matches.items()}
-        same = [source for source in matches if verdicts[source] == "same"]
-        known: dict[int, KnownRow] = {}
-        if name is None and same and same[0] in here and same[0].chosen:
-            name = same[0].name if same[0].pack == self._pack.digest else None
-        if name is not None:
-            source = sources.named(name) or sources.add_source(name, chosen=True)
-            # Whatever the name, a row that may be an erased one stays out.
-            for other in (other for other in matches if verdicts[other] != "other"):
-                known |= {at: row for at, row in matches[other].pairs.items() if row.erased}
-            own = matches[source].pairs if source in same else by_content(sources.rows(source.id), digests)
-        elif same:
-            source, own = same[0], matches[same[0]].pairs
-            if source.pack != self._pack.digest:
-                raise self._unclear(source.name, f"{len(own):,} of its rows were logged with another pack")
-            for other in same[1:]:
-                known |= matches[other].pairs
-        elif unclear := [source for source in matches if verdicts[source] == "unclear"]:
-            shared = len(by_content(sources.rows(unclear[0].id), digests))
-            raise self._unclear(
-                unclear[0].name, f"{shared:,} of its {len(digests):,} rows equal rows that were logged before"
-            )
-        else:
-            source, own = sources.add_source(self._new_name()), {}
-        positions = {row.id: at for at, row in own.items()}
-        for row in sources.rows(source.id):
-            if row.position != positions.get(row.id):
-                sources.move_row(row.id, positions.get(row.id))
-        return source, known | own
-
-    def _verdict(self, source: Source, found: Match, same_name: bool) -> Literal["same", "unclear", "other"]:
-        recognised = found.kind in ("grown", "edited")
-        if same_name:
-            return "same" if recognised else "unclear" if found.kind == "unclear" else "other"
-        # Under another name, a few equal rows are everyday traffic.
-        if recognised and len({row.digest for row in found.pairs.values()}) >= 2:
-            return "same"
-        if recognised and found.pairs:
-            moved = source.path is None or not os.path.lexists(source.path)
-            whole = len(found.pairs) == len(self._digests)
-            return "same" if moved and whole else "unclear" if moved or whole else "other"
-        return "unclear" if found.shared >= 2 and 2 * found.shared > len(only_once(self._digests)) else "other"
-
-    def _adopt(self, early: Source, rows: dict[int, EarlyRow], name: str | None) -> None:
-        pairs, unclear = find_early(self._sources.rows(early.id), rows, declared=name == EARLY)
-        if unclear and name is None:
-            raise self._unclear(EARLY, "it has rows that release 0.1.0 logged, in other places than they had then")
-        for position, row in pairs.items():
-            digest = (self._digests[position] or b"")[: TAG_BYTES if row.erased else None]
-            self._sources.add_row(self._source.id, position, digest, row.place)
-        self._known |= pairs
-
-    def _new_name(self) -> str:
-        names = (f"{printable(self._path.name)}-{number}" for number in itertools.count(self._sources.count() + 1))
-        return next(name for name in names if not self._sources.named(name))
-
-    def _unclear(self, name: str, why: str) -> InputError:
-        return InputError(
-            f"nothing of {self._path} was logged, since old rows cannot be told from new ones: {why}."
-            f" If those are the same rows, add `source` {shlex.quote(name)} to log only the others."
-            f" If all are new, add `source` with a new name, such as {shlex.quote(self._new_name())}"
+    def _row(self, item: Item, with_early: bool = False) -> FileRow | None:
+        if isinstance(item.turns, InputError):
+            return None
+        words = self._sources.words(item.turns)
+        exact = self._sources.digest([words.hex(), item.marks, item.choice, self._pack.digest.hex()])
+        if not with_early:
+            return FileRow(words, exact, item.id is not None)
+        line, record = (
+            cbor.digest("gotp/line/1", self._paths[0], item.row.line)[:16],
+            json.dumps(item.row.record, default=str),
         )
+        source = line + cbor.digest("gotp/source/1", line, record, self._pack.digest)[:16]
+        place = self._log.database.value("SELECT place FROM private WHERE source = ?", source)
+        erased = self._log.database.value("SELECT 1 FROM erased WHERE line = ?", line)
+        return FileRow(words, exact, item.id is not None, self._sources.early_words(item.turns), place, bool(erased))
+
+    def _settle(self, repeats: Repeats | None) -> None:
+        states = self._sources.at(*self._paths)
+        found = Recognition(self._sources, self._rows, states)
+        if found.doubtful and repeats is None:
+            raise InputError(self._doubt(found))
+        self._known = found.known | (found.doubtful if repeats == "old" else {})
+        self._source = states[0] if found.grown else self._sources.add(*self._paths)
+        for position, row in self._known.items():
+            if not (found.grown and self._sources.has_row(self._source, position)):
+                self._remember(position, row.place)
+        if states and not found.grown:
+            self._sources.supersede(states[0], self._source)
+
+    def _remember(self, position: int, place: int) -> None:
+        self._sources.add_row(self._source, position, place, self._rows[position].words, self._rows[position].exact)
+
+    def _doubt(self, found: Recognition) -> str:
+        first, count = min(found.doubtful), len(found.doubtful)
+        told = (
+            f"nothing of {self._path} was logged, since {count:,} of its rows may be in the log already, such as line"
+            f" {self._lines[first]} as entry {found.doubtful[first].place:,}. If they are those same rows, add"
+            " `repeats` old. If they only say the same, or are to be read with another pack, add `repeats` new"
+        )
+        if any(row.words is None for row in self._sources.rows(EARLY)):
+            told += ". Release 0.1.0 kept nothing of the rows that it erased, so first take any such out of the file"
+        return told

@@ -24,7 +24,9 @@ COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.op
 # How files of other kinds begin, as they look when read as UTF-8.
 _OTHER_KINDS = {
     ("PK\x03\x04", "\udcd0\udccf\x11"): "is a workbook or a zip archive; save the sheet as 'CSV UTF-8', or unpack it",
-    ("\x1f\udc8b",): "is compressed with gzip; end its name in .gz, or unpack it",
+    ("\x1f\udc8b",): "is compressed with gzip; unpack it, or end its name in .gz",
+    ("\udcfd7zXZ",): "is compressed with xz; unpack it, or end its name in .xz",
+    ("ARROW1", "\udcff" * 4): "is an Arrow file; save it as Parquet or JSON Lines",
     ("(\udcb5/\udcfd",): "is compressed with Zstandard; unpack it, or pipe it in through 'zstd -dc'",
     ("PAR1\x15",): "is Parquet; end its name in .parquet",
     ("SQLite format 3\x00",): "is a database, not a file of inputs",
@@ -59,7 +61,7 @@ def read_lines(path: Path, longest: int = LONGEST_LINE) -> Iterator[Line]:
     number = 0
     try:
         with opener(
-            sys.stdin.fileno() if piped else path, "rt", encoding="utf-8-sig", errors="surrogateescape", newline=""
+            _standard_input() if piped else path, "rt", encoding="utf-8-sig", errors="surrogateescape", newline=""
         ) as file:
             while text := file.readline(longest + 1):
                 if (number := number + 1) == 1:
@@ -74,11 +76,17 @@ def read_lines(path: Path, longest: int = LONGEST_LINE) -> Iterator[Line]:
         raise InputError(f"cannot read {path}{where}: {cause}") from None
 
 
+def _standard_input() -> int:
+    if sys.stdin is None:
+        raise InputError("standard input is closed")
+    return sys.stdin.fileno()
+
+
 def _check_is_text(path: Path, start: str) -> None:
     for marks, advice in _OTHER_KINDS.items():
         if start.startswith(marks):
             raise InputError(f"{path} {advice}")
-    if len(start) > 1 and "\x00" in start[:2] and start.count("\x00") >= len(start) // 4:
+    if len(start) > 1 and start[:2].count("\x00") == 1 and start.count("\x00") >= len(start) // 4:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
 
 

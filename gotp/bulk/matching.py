@@ -1,92 +1,134 @@
-"""Telling whether a file is one whose rows were logged before, and which of its rows are those.
+"""Telling which rows of a file are rows that some source has had.
 
-Equal rows prove little, since traffic repeats itself. What counts is every old row in its old place, or most of the
-rows that occur only once. Anything between that and nothing is left to the user.
+Equal rows prove little, since traffic repeats itself. The evidence is in anchors, the rows that occur just once on each
+side, and in runs of equal rows. Only strong evidence makes a row old. Weaker evidence is left to the user.
 """
 
 import itertools
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import TypeVar
 
-from ..log.sources import TAG_BYTES, KnownRow
+K = TypeVar("K", bound=Hashable)
 
-# A file's rows as digests, with None for one that was refused.
-Digests = Sequence[bytes | None]
+# What stands at each position of a source or a file. In a source, None stands for any row.
+Keys = Mapping[int, bytes | None]
+# From positions in the file to positions in the source.
+Pairs = dict[int, int]
 
-
-class Match(NamedTuple):
-    """`pairs` gives the known row at each position of the file. `shared` counts rows that each side has just once."""
-
-    kind: Literal["grown", "edited", "unclear", "unrelated"]
-    pairs: dict[int, KnownRow]
-    shared: int = 0
-
-
-def comparable(known: Sequence[KnownRow], file: Digests) -> tuple[list[KnownRow], list[bytes | None]]:
-    """Both sides, with each row that may be an erased one cut to its tag."""
-    tags = {row.digest for row in known if row.erased}
-
-    def cut(digest: bytes) -> bytes:
-        return digest[:TAG_BYTES] if digest[:TAG_BYTES] in tags else digest
-
-    return [row._replace(digest=cut(row.digest)) for row in known], [digest and cut(digest) for digest in file]
+_RUN_ANCHORS = 3
+# Where every row recurs, a stretch of this many serves as an anchor.
+_STRETCH = 16
+# So many anchors fall in the same order by chance once in 5,000 times.
+_ORDERED_ANCHORS = 7
 
 
-def pair_up(old: Iterable[tuple[Any, KnownRow]], new: Iterable[tuple[Any, int]]) -> dict[int, KnownRow]:
-    """The first row with some key to the first position with it, and so on."""
-    waiting = defaultdict[Any, deque[KnownRow]](deque)
-    for key, row in old:
-        waiting[key].append(row)
-    return {position: waiting[key].popleft() for key, position in new if waiting.get(key)}
+def _only_once(keys: Iterable[tuple[int, K]]) -> dict[K, int]:
+    found: dict[K, int] = {}
+    for position, key in keys:
+        found[key] = -1 if key in found else position
+    return {key: position for key, position in found.items() if position >= 0 and key is not None}
 
 
-def by_content(known: Sequence[KnownRow], file: Digests) -> dict[int, KnownRow]:
-    """For a file that the user says is the same."""
-    rows, keys = comparable(known, file)
-    rows.sort(key=lambda row: row.position is None)
-    return _originals(known, pair_up(((row.digest, row) for row in rows), zip(keys, itertools.count())))
+def _anchors(old: Iterable[tuple[int, K]], new: Iterable[tuple[int, K]]) -> Pairs:
+    there = _only_once(old)
+    return {position: there[key] for key, position in _only_once(new).items() if key in there}
 
 
-def only_once(keys: Iterable[bytes | None]) -> set[bytes]:
-    return {key for key, count in Counter(keys).items() if key and count == 1}
+def _stretches(keys: Keys) -> Iterator[tuple[int, int]]:
+    window, last = deque[bytes | None](maxlen=_STRETCH), -1
+    for position, key in keys.items():
+        if position != last + 1:
+            window.clear()
+        window.append(key)
+        if len(window) == _STRETCH:
+            yield position, hash(tuple(window))
+        last = position
 
 
-def match(known: Sequence[KnownRow], file: Digests) -> Match:
-    rows, keys = comparable(known, file)
-    present = {row.position: row for row in rows if row.position is not None}
-    old = [row.digest for row in present.values()]
-    anchors = only_once(old) & only_once(keys)
-    kind: Literal["grown", "edited", "unclear", "unrelated"] = "edited"
-    if all(at < len(keys) and keys[at] == row.digest for at, row in present.items()):
-        kind, pairs = "grown", dict(present)
-    elif Counter(old) == Counter(filter(None, keys)):
-        pairs = pair_up(zip(old, present.values()), zip(keys, itertools.count()))
-    else:
-        pairs = pair_up(zip(_placed(old, anchors), present.values()), zip(_placed(keys, anchors), itertools.count()))
-        if len(anchors) < 2 or 2 * len(anchors) <= len(only_once(old)) or 2 * len(pairs) <= len(old):
-            kind = "unclear" if {row.digest for row in rows} & set(keys) else "unrelated"
-
-    # A row that went and one like it that came may be one row or two. An erased one stays out either way.
-    paired, erased = {row.id for row in pairs.values()}, {row.id for row in known if row.erased}
-    gone, came = (
-        [row for row in rows if row.id not in paired],
-        [(key, at) for at, key in enumerate(keys) if at not in pairs],
-    )
-    returned = pair_up(((row.digest, row) for row in gone), came)
-    if kind != "unrelated" and any(row.id not in erased for row in returned.values()):
-        kind = "unclear"
-    return Match(kind, _originals(known, pairs | returned), len(anchors))
+def by_content(old: Keys, new: Keys) -> Pairs:
+    """The first row with some key to the first such row of the source, and so on."""
+    waiting = defaultdict[bytes | None, deque[int]](deque)
+    for position, key in old.items():
+        waiting[key].append(position)
+    return {position: waiting[key].popleft() for position, key in new.items() if waiting.get(key)}
 
 
-def _placed(keys: Digests, anchors: set[bytes]) -> Iterator[tuple[bytes | None, bytes | None]]:
-    """Each key with the last anchor up to it, so that a repeated row pairs only with one from the same stretch."""
-    anchor = None
-    for key in keys:
-        anchor = key if key in anchors else anchor
-        yield key, anchor
+class Comparison:
+    """`old` has those of a source's `size` rows that may match, and `new` those of the file's `length`."""
 
+    def __init__(self, old: Keys, size: int, new: Keys, length: int) -> None:
+        self._old, self._size, self._new, self._length = old, size, new, length
+        self._anchors = _anchors(old.items(), new.items())
+        self._rising = sum(first < second for first, second in itertools.pairwise(self._anchors.values()))
 
-def _originals(known: Sequence[KnownRow], pairs: dict[int, KnownRow]) -> dict[int, KnownRow]:
-    by_id = {row.id: row for row in known}
-    return {position: by_id[row.id] for position, row in pairs.items()}
+    def certain(self, same_name: bool = False, moved: bool = False) -> Pairs:
+        """`moved` says that the source's file is not known to be where it was."""
+        old, new, anchors = self._old, self._new, self._anchors
+        whole = len(old) == self._size == self._length == len(new) and Counter(old.values()) == Counter(new.values())
+        if whole and (same_name or len(anchors) >= _RUN_ANCHORS):
+            return by_content(old, new)
+        if moved and self.is_start() and (len(set(old.values()) - {None}) >= 2 or self._size == self._length):
+            return {at: at for at in old}
+        if same_name and (within := self._one_within_the_other()):
+            return within
+        # An edit keeps most rows, and in their order. Under the same name, sorting keeps them all.
+        most = len(anchors) >= 2 and 2 * len(anchors) > (self._size if same_name else max(self._size, self._length))
+        in_order = self._rising == len(anchors) - 1 and (same_name or len(anchors) >= _RUN_ANCHORS)
+        edited = most and (in_order or (same_name and len(by_content(old, new)) == self._size))
+        stretches = _anchors(_stretches(old), _stretches(new))
+        pairs, taken = dict(anchors) if edited else {}, set(anchors.values() if edited else ())
+        for run, shift in self._runs({**stretches, **anchors}):
+            if (edited and any(at in anchors for at in run)) or self._convinces(run, shift, stretches):
+                for at in run:
+                    if at not in pairs and at + shift not in taken:
+                        pairs[at] = at + shift
+                        taken.add(at + shift)
+        return pairs
+
+    def is_suspect(self) -> bool:
+        count = len(self._anchors)
+        most = count >= 2 and 2 * count > min(self._size, self._length)
+        overlaps = (self._anchors.get(0), self._anchors.get(1)) == (self._size - 2, self._size - 1)
+        return most or overlaps or (count >= _ORDERED_ANCHORS and self._rising >= 0.9 * (count - 1)) or self.is_start()
+
+    def is_start(self) -> bool:
+        """Whether the file begins with all of the source."""
+        return len(self._old) == self._size and any(self._old.values()) and all(self._equal(at, 0) for at in self._old)
+
+    def _one_within_the_other(self) -> Pairs:
+        """All of the rows, if a few were only put in or only taken out."""
+        fewer, more = sorted((self._size, self._length))
+        if 4 * fewer < 3 * more or fewer < _RUN_ANCHORS:
+            return {}
+        grew = self._size < self._length
+        short, long = (self._old, iter(self._new.items())) if grew else (self._new, iter(self._old.items()))
+        found = [(at, next((there for there, other in long if other == key), -1)) for at, key in short.items()]
+        if len(found) < fewer or found[-1][1] < 0:
+            return {}
+        return {there: at for at, there in found} if grew else dict(found)
+
+    def _runs(self, seeds: Pairs) -> Iterator[tuple[range, int]]:
+        """The longest stretch of equal rows around each seed and from the start, and how far it has moved."""
+        reached: dict[int, int] = {}
+        for start, there in [(0, 0), *sorted(seeds.items())]:
+            if start < reached.get(shift := there - start, 0) or not self._equal(start, shift):
+                continue
+            end = start
+            while self._equal(start - 1, shift):
+                start -= 1
+            while self._equal(end, shift):
+                end += 1
+            reached[shift] = end
+            yield range(start, end), shift
+
+    def _equal(self, at: int, shift: int) -> bool:
+        return at in self._new and self._old.get(at + shift, b"") in (self._new[at], None)
+
+    def _convinces(self, run: range, shift: int, stretches: Pairs) -> bool:
+        if sum(at in self._anchors for at in run) >= _RUN_ANCHORS or any(stretches.get(at) == at + shift for at in run):
+            return True
+        # All of one side; or, as when exports overlap, from the file's start to the source's end.
+        reaches_the_ends = len(run) in (self._size, self._length) or (run.start == 0 and run.stop + shift == self._size)
+        least = 2 if len(run) == self._size == self._length else _RUN_ANCHORS
+        return reaches_the_ends and len({self._old[at + shift] for at in run} - {None}) >= least

@@ -12,7 +12,7 @@ from gotp_verifier.support.files import StrPath, open_file
 
 from ..attest.shapes.streams import Streams, is_chunk
 from .lines import COMPRESSED, LONGEST_LINE, Line, Row, as_record, encoding_fault, parse_json, read_lines
-from .tables import read_table
+from .tables import check_columns, is_header, read_table, with_json_cells
 
 T = TypeVar("T")
 
@@ -21,18 +21,22 @@ _ENDINGS: dict[str, Format] = {f".{name}": name for name in get_args(Format)} | 
 # One JSON value is held in memory whole. Lines are not.
 _LARGEST_JSON = 2**28
 _PARQUET_BATCH = 256
+# Server-sent events have comments, names and an end mark beside their data.
+_NO_DATA = re.compile(r":.*|event: ?[\w.]+|data: ?\[DONE]")
+_REST_OF_A_RECORD = re.compile(r'(["}\]\de]|^)\s*}]?\s*$|^\s+"\w+": ')
+_STRUCTURED = re.compile(r"\s*(\[\s*)?\{|data: ?\{|:( |$)|event: ?[\w.]+\s*$")
 
 
 def read_rows(path: Path, format: Format | None = None) -> Iterator[Row]:
     """`-` is standard input."""
     if format not in (None, *get_args(Format)):
         raise InputError(f"`format` is one of {', '.join(get_args(Format))}")
-    inner = path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
-    format = format or _ENDINGS.get(inner.suffix.lower())
+    # The last known ending counts, so that chats.csv.1.gz is CSV.
+    format = format or next(filter(None, map(_ENDINGS.get, reversed(re.findall(r"\.[a-z]+", path.name.lower())))), None)
     if format == "parquet":
         rows = _parquet(path)
     elif format in ("csv", "tsv"):
-        rows = read_table(path, read_lines(path))
+        rows = read_table(path, read_lines(path), format == "tsv")
     else:
         rows = _line_rows(path, read_lines(path, _LARGEST_JSON if format == "json" else LONGEST_LINE), format)
     rows = _with_streams_joined(rows)
@@ -56,21 +60,29 @@ def _line_rows(path: Path, lines: Iterator[Line], format: Format | None) -> Iter
     filled = (line for line in lines if line.text.strip() or line.fault)
     if (first := next(filled, None)) is None:
         return
-    if format != "txt" and _opens_one_value(first.text, format):
-        yield from _one_value(path, itertools.chain([first], lines))
+    start = [first]
+    if format is None and is_header(first.text):
+        yield from read_table(path, itertools.chain(start, lines), tabs=False)
         return
-    structured = format in ("jsonl", "json") or (format is None and first.text.lstrip().startswith(("{", "data: {")))
-    for number, line, fault in itertools.chain([first], filled):
+    if format != "txt" and _opens_one_value(first.text, format):
+        start += itertools.islice(filled, 1)
+        # A whole record on the next line shows that the first line is only a broken one.
+        if first.text.strip() == "[" or not isinstance(as_record(parse_json(start[-1].text)), dict):
+            yield from _one_value(path, itertools.chain(start, lines))
+            return
+    structured = format in ("jsonl", "json") or (format is None and bool(_STRUCTURED.match(first.text)))
+    for number, line, fault in itertools.chain(start, filled):
         text = line.removesuffix("\n").removesuffix("\r")
         if format == "txt" or fault:
             yield Row(number, fault or {"text": text})
         elif structured:
-            if (event := text.removeprefix("data: ")) != "[DONE]":
-                yield Row(number, as_record(parse_json(event)))
+            if not _NO_DATA.fullmatch(text):
+                yield Row(number, as_record(parse_json(text.removeprefix("data:"))))
         elif text.lstrip().startswith("{") and isinstance(record := as_record(parse_json(text)), dict):
             structured = True
             yield Row(number, record)
-        elif number == first.number and re.search(r'(["}\]\de]|^)\s*}\s*$', text):
+        elif number == first.number and _REST_OF_A_RECORD.search(text):
+            structured = True
             yield Row(
                 number, InputError("this looks like the end of a JSON record; if it is a text, give `format` txt")
             )
@@ -82,7 +94,7 @@ def _opens_one_value(first: str, format: Format | None) -> bool:
     """An array, or an object that is spread over lines."""
     if re.fullmatch(r"\s*[\[{]\s*", first):
         return True
-    if format == "json":
+    if format == "json" or (re.match(r'\s*\[\s*"', first) and isinstance(parse_json(first), list)):
         return first.lstrip().startswith("[")
     return bool(re.match(r'\s*\[\s*\{\s*("|$)', first)) and not isinstance(as_record(parse_json(first)), dict)
 
@@ -110,11 +122,20 @@ def _parquet(path: Path) -> Iterator[Row]:
     import pyarrow
     from pyarrow.parquet import ParquetFile
 
+    if str(path) == "-" or path.suffix.lower() in COMPRESSED:
+        raise InputError("Parquet is read only from a plain file; unpack or save it first")
     try:
         with open_file(path) as file:
-            batches = ParquetFile(file).iter_batches(_PARQUET_BATCH)
+            columns = (table := ParquetFile(file)).schema_arrow
+            check_columns(path, columns.names)
+            # Python's own times hold no nanoseconds.
+            plain = [
+                column.with_type(pyarrow.string()) if pyarrow.types.is_timestamp(column.type) else column
+                for column in columns
+            ]
+            batches = (batch.cast(pyarrow.schema(plain)) for batch in table.iter_batches(_PARQUET_BATCH))
             records = (record for batch in batches for record in batch.to_pylist(maps_as_pydicts="strict"))
-            yield from (Row(place, record) for place, record in enumerate(records, 1))
+            yield from (Row(place, with_json_cells(record)) for place, record in enumerate(records, 1))
     except (pyarrow.ArrowException, OSError, ValueError, KeyError):
         raise InputError(f"cannot read {path}: it is not Parquet, or is cut short or damaged") from None
 
@@ -125,7 +146,7 @@ def _with_streams_joined(rows: Iterable[Row]) -> Iterator[Row]:
     for row in rows:
         last = row.line
         if isinstance(row.record, InputError):
-            streams.open.clear()  # it may have been a chunk of any of them
+            streams.miss()
         if not is_chunk(row.record):
             yield row
             continue
@@ -133,6 +154,7 @@ def _with_streams_joined(rows: Iterable[Row]) -> Iterator[Row]:
             if response := streams.add(row.get()):
                 yield Row(row.line, response)
         except InputError as error:
+            streams.miss()
             yield Row(row.line, error)
     for _ in streams.open:
         yield Row(last, InputError("a streamed reply has no end, so part of it may be missing"))

@@ -9,37 +9,69 @@ from pathlib import Path
 from typing import Any
 
 from gotp_verifier import InputError
-from gotp_verifier.support.text import quoted_name
+from gotp_verifier.support.text import quoted_field
 
 from .lines import LONGEST_LINE, Line, Row, as_record, parse_json
 
 # A spreadsheet may have a title above its header.
 _HEADER_WITHIN = 20
-_KEYS = {"text", "messages", "conversations", "question", "instruction", "prompt"}
-_JSON_COLUMNS = ("messages", "conversations", "history")
+_KEYS = {"text", "messages", "conversations", "question", "instruction", "prompt", "input", "request", "content"}
+# How such a cell starts. A response may also be a reply that is written in JSON.
+_JSON_CELLS = {
+    **dict.fromkeys(("messages", "conversations", "history"), r"\s*\["),
+    "request": r"\s*\{",
+    "response": r"(?s)\s*[\[{].*[\"'](choices|role)[\"']\s*:",
+}
 _QUOTED = re.compile(r'"([^"]|"")*"')
 
 
-def read_table(path: Path, lines: Iterator[Line]) -> Iterator[Row]:
+def _header(text: str, tabs: bool) -> tuple[str, list[str]]:
+    marks = "\t,;|" if tabs else ",;\t|"
+    splits = {mark: next(csv.reader([text[: 2**16]], delimiter=mark, skipinitialspace=True), []) for mark in marks}
+    delimiter = max(splits, key=lambda mark: len(splits[mark]))
+    return delimiter, [cell.strip().lower() for cell in splits[delimiter]]
+
+
+def is_header(text: str) -> bool:
+    """For a file whose name does not say that it is a table."""
+    _, names = _header(text, tabs=False)
+    return len(names) > 1 and bool(_KEYS & set(names)) and all(re.fullmatch(r"[\w.:-]*", name) for name in names)
+
+
+def check_columns(path: Path, names: list[str]) -> None:
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise InputError(f"{path} has the column {quoted_field(twice[0])} twice; remove or rename one")
+
+
+def read_table(path: Path, lines: Iterator[Line], tabs: bool) -> Iterator[Row]:
     csv.field_size_limit(LONGEST_LINE)
     for line in itertools.islice(lines, _HEADER_WITHIN):
-        splits = {
-            mark: next(csv.reader([line.text[: 2**16]], delimiter=mark, skipinitialspace=True), []) for mark in ",;\t|"
-        }
-        delimiter = max(splits, key=lambda mark: len(splits[mark]))
-        names = [cell.strip().lower() for cell in splits[delimiter]]
+        delimiter, names = _header(line.text, tabs)
         if _KEYS & set(names):
             if line.fault:
                 raise InputError(f"{path} line {line.number}: {line.fault}")
-            if twice := [name for name, count in Counter(names).items() if name and count > 1]:
-                raise InputError(f"{path} has the column {quoted_name(twice[0])} twice; remove or rename one")
-            return _Table(lines, "\t" if len(names) == 1 and ".tsv" in path.name.lower() else delimiter, names).rows()
+            check_columns(path, names)
+            return _Table(
+                lines, delimiter, names, spaced=len(names) > 1 and line.text.count(f"{delimiter} ") == len(names) - 1
+            ).rows()
     raise InputError(f"{path} has no column called text; add a header row that names it")
 
 
+def with_json_cells(record: dict[str, Any]) -> dict[str, Any] | InputError:
+    """Lists of messages, requests and responses that were saved as JSON inside a cell."""
+    for name, cell in record.items():
+        if isinstance(cell, str) and (start := _JSON_CELLS.get(name)) and re.match(start, cell):
+            if isinstance(parsed := parse_json(cell), InputError):
+                is_python = re.match(r"[\s\[{]*'", cell)
+                cause = "Python's own notation, as pandas writes lists; apply json.dumps to it first"
+                return InputError(f"the {name} cell is {cause if is_python else parsed}")
+            record[name] = parsed
+    return as_record(record)
+
+
 class _Table:
-    def __init__(self, lines: Iterator[Line], delimiter: str, names: list[str]) -> None:
-        self._lines, self._delimiter, self._names = lines, delimiter, names
+    def __init__(self, lines: Iterator[Line], delimiter: str, names: list[str], spaced: bool) -> None:
+        self._lines, self._delimiter, self._names, self._spaced = lines, delimiter, names, spaced
         # Lines that a stray quotation mark took in, which are read again.
         self._again: deque[Line] = deque()
 
@@ -48,7 +80,10 @@ class _Table:
             doubtful, taken = bool(self._again), list[Line]()
             cells: list[str] | InputError | None
             try:
-                cells = next(csv.reader(self._feed(taken), delimiter=self._delimiter, strict=True), None)
+                reader = csv.reader(
+                    self._feed(taken), delimiter=self._delimiter, skipinitialspace=self._spaced, strict=True
+                )
+                cells = next(reader, None)
             except csv.Error:
                 cells = InputError('a quotation mark is out of place; inside a quoted cell, write " as ""')
             if cells is None:
@@ -63,8 +98,12 @@ class _Table:
                 yield Row(taken[0].number, fault)
             elif isinstance(cells, InputError):
                 yield Row(taken[0].number, cells)
-            elif any(cell.strip() for cell in cells):
+            elif any(cell.strip() for cell in cells) and not self._is_header_again(cells):
                 yield Row(taken[0].number, self._record(cells))
+
+    def _is_header_again(self, cells: list[str]) -> bool:
+        """As where files were joined."""
+        return len(cells) > 1 and [cell.strip("\ufeff ").lower() for cell in cells] == self._names
 
     def _feed(self, taken: list[Line]) -> Iterator[str]:
         while line := self._again.popleft() if self._again else next(self._lines, None):
@@ -86,15 +125,9 @@ class _Table:
         if any(cell.strip() for cell in cells[len(self._names) :]):
             return InputError(f"more cells than the header has; quote texts that hold {self._delimiter!r}")
         # A column with no name is said to be unread like any other, unless it is the index that pandas writes first.
-        names = [name or (f"column_{at + 1}" if at else "row_id") for at, name in enumerate(self._names)]
+        names = [name or f"column_{at + 1}" for at, name in enumerate(self._names)]
+        names[0] = "row_id" if self._names[0] in ("", "unnamed: 0") else names[0]
         record: dict[str, Any] = {name: cell for name, cell in zip(names, cells) if cell}
-        for name in _JSON_COLUMNS:
-            if record.get(name, "").lstrip().startswith("["):
-                if isinstance(parsed := parse_json(record[name]), InputError):
-                    is_python = re.match(r"\s*\[\s*[{\[]\s*'", record[name])
-                    cause = "Python's own notation, as pandas writes lists; apply json.dumps to it first"
-                    return InputError(f"the {name} cell is {cause if is_python else parsed}")
-                record[name] = parsed
-        if "text" in names and not (_KEYS | {"input"}) & record.keys():
+        if "text" in names and not _KEYS & record.keys():
             record["text"] = ""
-        return as_record(record)
+        return with_json_cells(record)

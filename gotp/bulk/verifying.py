@@ -113,6 +113,6 @@ class Verifier(gotp_verifier.Verifier):
         self._kernels, self._cluster, self._resume = kernels_for(model, kernels), cluster, resume
         super().__init__(trust, model, packs, policy=policy, rotations=rotations, revocations=revocations, clock=clock)
 
-    def _make_replayer(self, model: Model | StrPath | None, packs: list[Pack]) -> LocalReplayer:
+    def _make_replayer(self, model: Model | StrPath | None, packs: list[Pack], also: Iterable[Pack]) -> LocalReplayer:
         journal = None if self._resume is None else Journal(cbor.sha256(ascii(self._resume).encode()))
-        return _BulkReplayer(Workers(partial(library_on, self._kernels, model, packs), self._cluster), journal)
+        return _BulkReplayer(Workers(partial(library_on, self._kernels, model, packs, also), self._cluster), journal)

@@ -22,6 +22,7 @@ from ..attest.keys import default_key_path
 from ..attest.messages import to_turns
 from ..attest.signing import Attested, file_pair
 from ..bulk.attesting import RowResult, attest_file, read_file
+from ..bulk.intake import Repeats
 from ..engine.decoding import DEFAULT_MAX_TOKENS, make_decoding
 from ..engine.loading import DEFAULT_MODEL, load_model
 from ..log.store import Log
@@ -87,9 +88,7 @@ def attest(
     key: KeyPath = None,
     out: Out = None,
     log: IntoLog = None,
-    source: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Says which earlier rows of the log this file's may be.")
-    ] = None,
+    repeats: Annotated[Repeats | None, typer.Option(help="What rows are that may be in the log already.")] = None,
     model: ModelName = DEFAULT_MODEL,
     pack: PackPath = None,
     kernels: KernelsFlag = "fast",
@@ -109,7 +108,7 @@ def attest(
             load_key(key),
             out=out,
             log=log,
-            source=source,
+            repeats=repeats,
             format=format,
             ignore=ignore or (),
             kernels=kernels,
@@ -123,7 +122,7 @@ def attest(
             f" {counts.refused:,} refused.{erased}"
         )
         raise typer.Exit(2 if counts.refused else 0)
-    refuse_unused("without --inputs", format=format, ignore=ignore, source=source, cluster=cluster)
+    refuse_unused("without --inputs", format=format, ignore=ignore, repeats=repeats, cluster=cluster)
     turns = to_turns(text or "")
     refuse_existing(*(file_pair(out) if out else ()))
     signer = load_key(key)

@@ -59,14 +59,15 @@ def audit(
     as_json: JsonFlag = False,
 ) -> None:
     """Check a log's history, replay a sample, and sign a report. Given the log itself, it draws the sample."""
-    check_one_trust(trust, policy)
-    out, signer = out or Path(f"{source.stem}-{secrets.token_hex(4)}.audit"), load_key(key)
+    out = out or Path(f"{source.stem}-{secrets.token_hex(4)}.audit")
     keys = {"policy": policy, "rotations": rotations or (), "revocations": revocations or ()}
     asked: dict[str, Any] = {"checkpoint": checkpoint, "seed": seed, "sample": sample, "earlier": earlier or ()}
     try:
         with ExitStack() as stack:
             if html:
                 stack.enter_context(reporting.failure_on_page(html, str(source)))
+            check_one_trust(trust, policy)
+            signer = load_key(key)
             verifier = resumable_verifier(trust, model, packs or (), kernels=kernels, cluster=cluster, **keys)
             result = reporting.audit(
                 source,
@@ -104,7 +105,7 @@ def drift(
     key: KeyPath = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Test whether readings have moved from a frozen baseline. Exits 1 on an alarm, and 3 if some went untested."""
+    """Test whether readings have moved from a frozen baseline. Exits 1 on an alarm, and 3 if untested."""
     rate = DEFAULT_ONE_IN if one_in is None else one_in
     if baseline and stream and not log:
         refuse_unused("without --log", freeze=freeze, start=start, side=side, key=key)
@@ -130,7 +131,8 @@ def drift(
     if any(result.alarm for result in results):
         warn("The traffic has changed. Once you know why, freeze a new baseline that starts after the change.")
         raise typer.Exit(1)
-    if not any(result.tested for result in results) or any(result.skipped and not result.tested for result in results):
+    statuses = {result.status for result in results if result.tested or result.skipped}
+    if statuses != {"no-alarm"}:
         raise typer.Exit(Unchecked.exit_status)
 
 
@@ -141,8 +143,12 @@ def _drift_sentence(result: Drift) -> str:
             f"Not tested: {result.skipped:,} {readings} with the pack {result.pack!s:.12} have no baseline."
             " Freeze again once they fill a block, or test the other --side alone."
         )
-    left_out = f" {result.skipped:,} refused rows were not tested." if result.skipped else ""
+    left_out = (
+        f" {result.skipped:,} rows were refused or are of another side, and were not tested." if result.skipped else ""
+    )
     left_out += f" {result.erased:,} erased entries were not tested." if result.erased else ""
+    if result.status == "untested" and result.tested:
+        return f"Not tested enough: only {result.tested:,} {readings} were, and they raised no alarm.{left_out}"
     if result.status == "untested":
         return f"Not tested: there are no {readings} after the baseline.{left_out}"
     counted = f"{result.tested:,} {readings} against a baseline of {result.baseline:,}"

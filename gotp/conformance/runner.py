@@ -164,6 +164,14 @@ def run_suite(
     implementation = answer if entrypoint is None else command(words_of(entrypoint), timeout)
     cases = [(level, case) for level in chosen for case in load_cases(level)]
 
+    names = (
+        [f"{level}/{case['name']}" for level in get_args(Level) for case in load_cases(level)]
+        if expected_failures
+        else []
+    )
+    if idle := [pattern for pattern in expected_failures if not any(fnmatchcase(name, pattern) for name in names)]:
+        raise InputError(f"the expected failure {idle[0]} names no vector")
+
     def judge(pair: tuple[str, dict[str, Any]]) -> Result:
         (level, case), started = pair, time.perf_counter()
         fault, seconds = fault_in(implementation, case), time.perf_counter() - started

@@ -88,7 +88,9 @@ def as_model(model: Model | StrPath, kernels: KernelsName | None = None) -> Mode
     return model if isinstance(model, Model) else load_model(model, chosen)
 
 
-def library_on(kernels: str, model: Model | StrPath | None, packs: Iterable[Pack]) -> Library:
+def library_on(
+    kernels: str, model: Model | StrPath | None, packs: Iterable[Pack], also: Iterable[Pack] = ()
+) -> Library:
     """What a verifier holds, with the producer's kernels."""
     check_kernels_name(kernels)
-    return Library(model, packs, (kernels, partial(make_kernels, kernels)))
+    return Library(model, packs, (kernels, partial(make_kernels, kernels)), also)

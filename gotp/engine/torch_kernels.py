@@ -4,6 +4,7 @@ Eager operations are never fused. Torch may turn division by a Python number int
 every division is between tensors. Exact products go through float64, which GPU tensor cores have.
 """
 
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,10 @@ from gotp_verifier.model.reference import pieces
 
 _SMALLEST, _LARGEST = float(constants.SMALLEST), float(constants.LARGEST)
 _PIECE = 2**24
+
+if hasattr(os, "register_at_fork"):
+    # Torch's OpenMP threads do not survive a fork, and a child would wait for them.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 class Matrix(NamedTuple):

@@ -1,5 +1,6 @@
 """One agent's half of each step: asking, answering and judging. It sends and receives nothing."""
 
+import logging
 import secrets
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -7,7 +8,6 @@ from typing import NamedTuple
 from gotp_verifier import InputError, Rejected, Reproduced, VerificationError
 from gotp_verifier.audit import transcript
 from gotp_verifier.audit.proofs import check_extends
-from gotp_verifier.sources.packs import shipped_packs
 from gotp_verifier.sources.replayer import LocalReplayer
 from gotp_verifier.support import limits
 from gotp_verifier.trust.keyring import Keyring, Signed
@@ -39,6 +39,9 @@ class SentChallenge(Record, frozen=True):
     known: TreeHead | None = None
 
 
+_logger = logging.getLogger(__name__)
+
+
 class Judgement(NamedTuple):
     verdict: bytes
     breaches: list[Breach]
@@ -65,9 +68,13 @@ class Agent:
         if system is not None and not 0 < len(system) <= limits.MAX_PROMPT_CHARS:
             raise InputError(f"the shared system prompt must have 1 to {limits.MAX_PROMPT_CHARS:,} characters")
         self.attester, self.key, self.memory, self.clock = attester, attester.key, memory, clock
-        self._system, self._log, self._followed = system, log, FollowedPolicy(policy)
+        self._system, self._log, self._followed = system, log, FollowedPolicy(policy, self._check_asking)
         self._replayer: tuple[list[bytes], LocalReplayer] | None = None
-        make_decoding(policy.asking.max_tokens, policy.asking.temperature)
+        self._check_asking(policy)
+        try:
+            open_reply(attester.reader, transcript.challenge_turns("?", system), make_decoding(1))
+        except InputError as error:
+            raise InputError(f"`system` cannot be used: {error}") from None
         self._check_log()
 
     @property
@@ -76,9 +83,9 @@ class Agent:
 
     @property
     def replayer(self) -> LocalReplayer:
-        packs = [self.attester.pack, *self.policy.packs, *shipped_packs()]
+        packs = [self.attester.pack, *self.policy.packs]
         if self._replayer is None or self._replayer[0] != [pack.digest for pack in packs]:
-            library = library_on(self.attester.model.kernels.name, None, packs)
+            library = library_on(self.attester.model.kernels.name, None, (), packs)
             library.offer(self.attester.model)
             self._replayer = [pack.digest for pack in packs], LocalReplayer(library)
         return self._replayer[1]
@@ -103,7 +110,15 @@ class Agent:
             "log": self._check_log,
         }
 
+    def _check_asking(self, policy: Policy) -> None:
+        asking = policy.asking
+        make_decoding(asking.max_tokens, asking.temperature)
+        if asking.prompts and asking.count > len(asking.prompts):
+            _logger.warning("The policy has %d prompts, so a challenge asks no more than those.", len(asking.prompts))
+
     def _check_log(self) -> None:
+        if self._log:
+            self._log.database.check_in_place()
         line = (self.key.public.id, *(cose.unseal(rotation).key_id for rotation in self.key.rotations))
         if self._log and self._log.database.value("SELECT key_id FROM state") not in line:
             raise InputError(f"{self._log.database.path} is kept under another key, so every peer would refuse it")

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Generator
 
 from gotp_verifier import InputError, Rejected, Unavailable
 from gotp_verifier.support import limits
+from gotp_verifier.support.arguments import refuse_unused
 
 from .party import Outcome, Party
 
@@ -63,6 +64,8 @@ async def exchange_async(
 
     if not url.lower().startswith(("http://", "https://")):
         raise InputError(f"{url} is not a peer's URL; it should look like http://127.0.0.1:8642")
+    if not url.lower().startswith("https"):
+        refuse_unused("without https", tls=tls)
     # Loading the system's certificates takes longer than the rest of the protocol, and plain HTTP needs none.
     verify = tls or url.lower().startswith("https") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     headers = {"accept-encoding": "identity", "content-type": MEDIA_TYPE}
@@ -79,10 +82,12 @@ async def exchange_async(
                     if len(data) > limits.MAX_PACKET_BYTES:
                         raise Rejected("too-large", f"the peer sent more than {limits.MAX_PACKET_BYTES:,} bytes")
         except TimeoutError:
-            raise Unavailable(f"{url} did not finish answering in {timeout:g} s; try a longer --timeout") from None
+            raise Unavailable(f"{url} did not finish answering in {timeout:g} s; try a longer `timeout`") from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise Unavailable(f"cannot reach {url} ({error}); check the URL and that `gotp serve` is running") from None
         if response.status_code == 200:
+            if response.headers.get("content-type", "").startswith(("text/", "application/json")):
+                raise Unavailable(f"{url} answers with a page, and is no GoTP peer; check the URL")
             return bytes(data)
         try:
             problem = json.loads(data)

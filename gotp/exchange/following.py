@@ -13,8 +13,8 @@ _logger = logging.getLogger(__name__)
 
 
 class FollowedPolicy:
-    def __init__(self, policy: Policy) -> None:
-        self._policy, self._lock = policy, threading.Lock()
+    def __init__(self, policy: Policy, check: Callable[[Policy], None]) -> None:
+        self._policy, self._check, self._lock = policy, check, threading.Lock()
         self._fault: str | None = None
         # Unknown at first, since the files may have changed since they were read.
         self._stamps: list[Any] | None = None
@@ -31,7 +31,7 @@ class FollowedPolicy:
 
     def _reload(self, reload: Callable[[], Policy], stamps: list[Any]) -> None:
         try:
-            policy = reload()
+            self._check(policy := reload())
         except GotpError as error:
             if str(error) != self._fault:
                 _logger.error("Every peer is refused until the policy can be used again: %s", error)

@@ -4,7 +4,9 @@ import asyncio
 import inspect
 import logging
 import math
+import os
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -14,6 +16,7 @@ from gotp_verifier import GotpError, InputError, Rejected, Unavailable
 from gotp_verifier.support.files import StrPath, as_path
 
 from ..support.files import check_writable
+from .client import DEFAULT_TIMEOUT
 from .party import Outcome, Party
 
 T = TypeVar("T")
@@ -21,6 +24,8 @@ T = TypeVar("T")
 DEFAULT_RATE, DEFAULT_QUEUE = 30, 8
 # How long a failure that no check can see counts against health, unless an exchange succeeds first.
 _UNWELL_SECONDS = 60
+# By then a peer has given up waiting.
+_STALLED_SECONDS = DEFAULT_TIMEOUT
 _STATUS = {"malformed": 400, "too-large": 413, "replayed": 409}
 
 _logger = logging.getLogger(__name__)
@@ -74,7 +79,9 @@ class Gate:
             check_writable(self._transcripts)
         self._failed_at = -math.inf
         self.party, self._on_outcome, self._rate, self._queue = party, on_outcome, rate, queue
-        self._worker = ThreadPoolExecutor(1, "gotp-model")
+        # By process, since a forked child has none of its parent's threads.
+        self._workers = defaultdict[int, ThreadPoolExecutor](partial(ThreadPoolExecutor, 1, "gotp-model"))
+        self._last_progress = time.monotonic()
         self._allowances: dict[bytes, tuple[float, float]] = {}
         self.waiting = 0
 
@@ -91,8 +98,10 @@ class Gate:
 
     async def run(self, work: Callable[[], T]) -> T:
         """Internal. Wait for a turn at the model."""
+        if not self.waiting:
+            self._last_progress = time.monotonic()
         self.waiting += 1
-        job = asyncio.wrap_future(self._worker.submit(work))
+        job = asyncio.wrap_future(self._workers[os.getpid()].submit(work))
         job.add_done_callback(self._finished)
         # A client that hangs up must not free a place in the queue while its work is still in it.
         return await asyncio.shield(job)
@@ -111,17 +120,25 @@ class Gate:
                 check()
             except GotpError:
                 failing.append(name)
+        if self.waiting and time.monotonic() - self._last_progress > _STALLED_SECONDS:
+            failing.append("queue")
         return failing or (["last exchange"] if time.monotonic() - self._failed_at < _UNWELL_SECONDS else [])
 
     def _finished(self, job: "asyncio.Future[Any]") -> None:
-        self.waiting -= 1
-        error = None if job.cancelled() else job.exception()
+        self.waiting, self._last_progress = self.waiting - 1, time.monotonic()
+        self._note(None if job.cancelled() else job.exception())
+
+    def _note(self, error: BaseException | None) -> None:
         if error and not isinstance(error, Rejected) and not self.failing():
             self._failed_at = time.monotonic()
 
     async def respond(self, packet: bytes) -> bytes:
         """Internal. Answer a packet."""
-        admitted = await asyncio.to_thread(self.party.admit, packet)
+        try:
+            admitted = await asyncio.to_thread(self.party.admit, packet)
+        except Exception as error:
+            self._note(error)
+            raise
         # An exchange that was let in may always finish. Each can do so only once.
         if admitted.opens:
             self.charge(admitted.identity)

@@ -57,6 +57,7 @@ class Memory:
     def check(self) -> None:
         """Internal. Raises if nothing could be remembered."""
         self._database.check_writable()
+        self._database.value("SELECT count(*) FROM facts WHERE expires < 0")
 
     def sweep(self, now: int) -> None:
         """Internal. Forget what has expired."""

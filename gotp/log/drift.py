@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -23,12 +24,12 @@ class Drift:
     """The result of testing readings against a baseline.
 
     Attributes:
-        status: "alarm", "no-alarm", or "untested" if no reading was tested. Only the second is a pass.
+        status: "alarm"; "no-alarm", the only pass; or "untested", if at least half were left out.
         alarm: Whether any probe moved.
         moved: Those that did.
         baseline: How many readings the baseline holds.
         tested: How many were tested against it.
-        skipped: How many were not: for want of a baseline, or as refused rows of a file.
+        skipped: How many were not: for want of a baseline of their pack and side, or as refused rows of a file.
         erased: For a log, how many entries of any pack and side could not be tested because they were erased.
         false_alarm_rate: The chance that an unchanged stream ever raises an alarm.
         pack: For a log, the digest of the pack, in hex.
@@ -58,11 +59,18 @@ class Drift:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
 
-def drift_of(shifts: Iterable[Shift], tested: int, grades: dict[str, Any], baseline: int, one_in: int) -> Drift:
+def drift_of(
+    shifts: Iterable[Shift],
+    tested: int,
+    grades: dict[str, Any],
+    baseline: int,
+    one_in: int,
+    skipped: int = 0,
+    erased: int = 0,
+) -> Drift:
     moved = [describe_shift(shift, *list(grades.items())[shift.term]) for shift in shifts]
-    return Drift(
-        "alarm" if moved else "no-alarm" if tested else "untested", bool(moved), moved, baseline, tested, 1 / one_in
-    )
+    status: Any = "alarm" if moved else "no-alarm" if tested > skipped + erased else "untested"
+    return Drift(status, bool(moved), moved, baseline, tested, 1 / one_in, skipped, erased)
 
 
 def check_one_in(one_in: int) -> None:
@@ -125,10 +133,9 @@ def watch(log: LogWriter, side: Side | None = None, track: Track = silent) -> li
     results = []
     for group, baseline in current.items():
         shifts = _with_signed_alarms(log, baseline, tests[group].shifts)
-        found = drift_of(shifts, tests[group].seen, log.grades(*group), sum(baseline.terms[0].counts), baseline.one_in)
-        results.append(
-            replace(found, pack=group[0].hex(), side=group[1], erased=log.count_erased(baseline.log.index, size))
-        )
+        frozen_count, erased = sum(baseline.terms[0].counts), log.count_erased(baseline.log.index, size)
+        found = drift_of(shifts, tests[group].seen, log.grades(*group), frozen_count, baseline.one_in, erased=erased)
+        results.append(replace(found, pack=group[0].hex(), side=group[1]))
     return results + [
         Drift("untested", False, [], 0, 0, None, skipped=count, pack=pack.hex(), side=unwatched_side)
         for (pack, unwatched_side), count in (+unwatched).items()
@@ -138,7 +145,7 @@ def watch(log: LogWriter, side: Side | None = None, track: Track = silent) -> li
 def _with_signed_alarms(log: LogWriter, baseline: Baseline, shifts: list[Shift]) -> list[Shift]:
     """An alarm stands until the next baseline, even if the entries behind it are erased."""
     place = baseline.log.index
-    with log.writing():
+    with log.writing() if shifts else nullcontext():
         signed = {alarm.shift.term: alarm.shift for alarm in log.statements(Alarm) if alarm.baseline == place}
         new = [shift for shift in shifts if shift.term not in signed]
         for shift in new:

@@ -1,10 +1,11 @@
 """What a log remembers of the files that it was filled from, so that each row is logged once.
 
-A row is known by a digest. Of an erased row only the first 32 bits stay: enough to keep it out, and no text.
+A source is one state of one file: which entry stood at each position. A row is known by two short digests, and no text.
 """
 
 import json
-from collections import Counter
+import re
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -13,60 +14,37 @@ from gotp_verifier.wire.attestation import Disclosure, Turn
 
 from ..support.database import Database
 
-TAG_BYTES = 4
-# The rows that release 0.1.0 logged. It kept no digest that survives a move, so they are known by their turns.
-EARLY = "0.1.0"
+# The source that holds all the rows that release 0.1.0 logged, which kept only their turns.
+EARLY = 0
 
 _SCHEMA = (
-    "CREATE TABLE input_files (id INTEGER PRIMARY KEY, name TEXT UNIQUE, chosen INTEGER NOT NULL DEFAULT 0,"
-    " path BLOB, relative BLOB, pack BLOB)",
-    # `position` is where the row was last seen among its file's rows, or NULL if it is no longer there.
-    "CREATE TABLE rows (id INTEGER PRIMARY KEY, source INTEGER NOT NULL, position INTEGER, place INTEGER UNIQUE,"
-    " tag BLOB, rest BLOB)",
-    "CREATE INDEX rows_by_tag ON rows (tag, source)",
-    "CREATE INDEX rows_by_source ON rows (source, position)",
+    "CREATE TABLE files (source INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB, relative BLOB)",
+    "CREATE TABLE rows (source INTEGER, position INTEGER, place INTEGER NOT NULL, words BLOB, exact BLOB,"
+    " PRIMARY KEY (source, position)) WITHOUT ROWID",
+    "CREATE INDEX rows_by_words ON rows (words)",
+    "CREATE INDEX rows_by_place ON rows (place)",
 )
-_TAGS_A_QUERY = 900
-
-
-class Source(NamedTuple):
-    """`chosen` says that a user named it. `relative` is its path from the log's folder."""
-
-    id: int
-    name: str
-    chosen: bool
-    path: bytes | None
-    relative: bytes | None
-    pack: bytes | None
+_ROW = "position, place, words, exact, NOT EXISTS (SELECT 1 FROM private WHERE private.place = rows.place)"
+_WORDS_A_QUERY = 900
+# What 0.1.0 left out of a turn's text, or wrote otherwise.
+_TAGGED = re.compile(r"<(think|name|tool_call_id|tool_call)>.*?(</\1>\n?|\Z)", re.DOTALL)
 
 
 class KnownRow(NamedTuple):
-    """`digest` is only the tag, or empty, if the row was erased."""
+    """`words` is a digest of its turns, and `exact` of those with its ids, its times and the pack."""
 
-    id: int
-    position: int | None
-    digest: bytes
-    place: int | None
-
-    @property
-    def erased(self) -> bool:
-        return len(self.digest) <= TAG_BYTES
-
-
-def digest_of(origin: str, content: Any) -> bytes:
-    """The log's name makes each log's digests its own."""
-    return cbor.sha256(json.dumps([origin, content], sort_keys=True, default=str).encode())[:16]
-
-
-def digest_of_turns(origin: str, turns: Iterable[Turn]) -> bytes:
-    return digest_of(origin, [(turn.role, turn.text) for turn in turns])
+    position: int
+    place: int
+    words: bytes | None
+    exact: bytes | None
+    erased: bool
 
 
 class Sources:
-    """Opening these brings a log of 0.1.0 up to date. Use it inside a transaction."""
+    """Opening these brings a log of 0.1.0 up to date."""
 
     def __init__(self, database: Database, origin: str) -> None:
-        self._database, self.origin = database, origin
+        self._database, self._origin = database, origin
         with database.transaction():
             if database.version < 2:
                 self._upgrade()
@@ -78,70 +56,62 @@ class Sources:
             "SELECT place, disclosure FROM entries LEFT JOIN private USING (place) WHERE kind = 'attestation'"
             " AND (source IS NOT NULL OR disclosure IS NULL) AND place > ? ORDER BY place LIMIT 256"
         )
-        place, early = -1, None
+        place, position = -1, 0
         while page := self._database.rows(query, place):
-            early = early or self.add_source(EARLY)
             for place, disclosure in page:
-                digest = digest_of_turns(self.origin, Disclosure.decode(disclosure).turns) if disclosure else b""
-                self.add_row(early.id, place, digest, place)
+                words = self.early_words(Disclosure.decode(disclosure).turns) if disclosure else None
+                self.add_row(EARLY, position, place, words, None)
+                position += 1
 
-    def add_source(self, name: str, chosen: bool = False) -> Source:
-        return Source(
-            *self._database.rows("INSERT INTO input_files (name, chosen) VALUES (?, ?) RETURNING *", name, chosen)[0]
-        )
+    def digest(self, content: Any) -> bytes:
+        """The log's name makes each log's digests its own."""
+        return cbor.sha256(json.dumps([self._origin, content], sort_keys=True, default=str).encode())[:8]
 
-    def named(self, name: str) -> Source | None:
-        return next(map(Source._make, self._database.rows("SELECT * FROM input_files WHERE name = ?", name)), None)
+    def words(self, turns: Iterable[Turn]) -> bytes:
+        return self.digest([(turn.role, turn.text) for turn in turns])
 
-    def count(self) -> int:
-        return int(self._database.value("SELECT count(*) FROM input_files"))
+    def early_words(self, turns: Iterable[Turn]) -> bytes:
+        return self.digest([_TAGGED.sub("", turn.text) for turn in turns if turn.role != "system"])
 
-    def at(self, path: bytes, relative: bytes) -> list[Source]:
-        query = "SELECT * FROM input_files WHERE path = ? OR relative = ? ORDER BY id DESC"
-        return list(map(Source._make, self._database.rows(query, path, relative)))
+    def add(self, path: bytes, relative: bytes) -> int:
+        """`relative` is the path from the log's folder."""
+        return int(self._database.value("INSERT INTO files VALUES (NULL, ?, ?) RETURNING source", path, relative))
 
-    def overlapping(self, digests: Iterable[bytes]) -> list[Source]:
-        """Those that share with a file at least half of their own different rows, or of the file's."""
-        tags, shared = list({digest[:TAG_BYTES] for digest in digests}), Counter[int]()
-        for start in range(0, len(tags), _TAGS_A_QUERY):
-            some = tags[start : start + _TAGS_A_QUERY]
-            marks = ",".join("?" * len(some))
-            query = f"SELECT source, count(DISTINCT tag) FROM rows WHERE tag IN ({marks}) GROUP BY source"
-            shared.update(dict(self._database.rows(query, *some)))
-        # Counting stops once a source is known to be too large, so that many large ones cost little.
-        query = "SELECT count(*) FROM (SELECT DISTINCT tag FROM rows WHERE source = ? AND position IS NOT NULL LIMIT ?)"
-        return [
-            Source(*self._database.rows("SELECT * FROM input_files WHERE id = ?", source)[0])
-            for source, count in shared.items()
-            if 2 * count >= len(tags) or self._database.value(query, source, 2 * count + 1) <= 2 * count
-        ]
+    def at(self, path: bytes, relative: bytes) -> list[int]:
+        """The states of the file of this name, from the latest."""
+        query = "SELECT source FROM files WHERE path = ? OR relative = ? ORDER BY source DESC"
+        return [source for (source,) in self._database.rows(query, path, relative)]
+
+    def path(self, source: int) -> bytes:
+        return bytes(self._database.value("SELECT path FROM files WHERE source = ?", source))
+
+    def size(self, source: int) -> int:
+        return int(self._database.value("SELECT count(*) FROM rows WHERE source = ?", source))
 
     def rows(self, source: int) -> list[KnownRow]:
-        query = "SELECT id, position, tag, rest, place FROM rows WHERE source = ? ORDER BY position"
-        return [
-            KnownRow(row, at, tag + rest, place) for row, at, tag, rest, place in self._database.rows(query, source)
-        ]
+        query = f"SELECT {_ROW} FROM rows WHERE source = ? ORDER BY position"
+        return list(map(KnownRow._make, self._database.rows(query, source)))
 
-    def settle(self, source: int, path: bytes, relative: bytes, pack: bytes) -> None:
-        """This source is now the file at this path, and no other is."""
-        self._database.rows(
-            "UPDATE input_files SET path = NULL, relative = NULL WHERE path = ? OR relative = ?", path, relative
-        )
-        self._database.rows(
-            "UPDATE input_files SET path = ?, relative = ?, pack = ? WHERE id = ?", path, relative, pack, source
-        )
+    def sharing(self, words: Iterable[bytes]) -> dict[int, list[KnownRow]]:
+        """The rows with any of these words, by source, from the latest."""
+        wanted, found = list(set(words)), defaultdict(list)
+        for start in range(0, len(wanted), _WORDS_A_QUERY):
+            some = wanted[start : start + _WORDS_A_QUERY]
+            query = f"SELECT source, {_ROW} FROM rows WHERE words IN ({','.join('?' * len(some))})"
+            for source, *row in self._database.rows(query, *some):
+                found[source].append(KnownRow(*row))
+        return {source: sorted(found[source]) for source in sorted(found.keys() - {EARLY}, reverse=True)}
 
-    def add_row(self, source: int, position: int, digest: bytes, place: int | None) -> None:
-        query = "REPLACE INTO rows (source, position, place, tag, rest) VALUES (?, ?, ?, ?, ?)"
-        self._database.rows(query, source, position, place, digest[:TAG_BYTES], digest[TAG_BYTES:])
+    def add_row(self, source: int, position: int, place: int, words: bytes | None, exact: bytes | None) -> None:
+        self._database.rows("REPLACE INTO rows VALUES (?, ?, ?, ?, ?)", source, position, place, words, exact)
 
-    def move_row(self, row: int, position: int | None) -> None:
-        self._database.rows("UPDATE rows SET position = ? WHERE id = ?", position, row)
+    def has_row(self, source: int, position: int) -> bool:
+        return bool(self._database.value("SELECT 1 FROM rows WHERE source = ? AND position = ?", source, position))
 
-    def has_row(self, source: int, position: int, digest: bytes) -> bool:
-        query = "SELECT 1 FROM rows WHERE source = ? AND position = ? AND tag = ?"
-        return bool(self._database.value(query, source, position, digest[:TAG_BYTES]))
+    def supersede(self, old: int, new: int) -> None:
+        """Of a file's earlier state, only the rows that have left it are still needed."""
+        query = "DELETE FROM rows WHERE source = ? AND place IN (SELECT place FROM rows WHERE source = ?)"
+        self._database.rows(query, old, new)
 
-    def erase(self, place: int, forget: bool) -> None:
-        query = "DELETE FROM rows WHERE place = ?" if forget else "UPDATE rows SET rest = x'' WHERE place = ?"
-        self._database.rows(query, place)
+    def forget(self, place: int) -> None:
+        self._database.rows("DELETE FROM rows WHERE place = ?", place)

@@ -232,8 +232,8 @@ class Log:
 
         Args:
             indices: The entries.
-            forget: Also drop the 32-bit tag that keeps a row of a file from being logged again. Whoever has the log
-                could test a guess at the row against that tag. Remove the row from your files first.
+            forget: Also drop the short digests that keep a row of a file from being logged again. Whoever has the
+                log could test a guess at the text against them. Remove the row from your files first.
 
         Raises:
             InputError: One of them is not an attestation. Nothing is erased then.

@@ -127,7 +127,8 @@ class LogView:
                 line = "SELECT substr(source, 1, 16) FROM private WHERE place = ? AND source IS NOT NULL"
                 self.database.rows(f"INSERT OR IGNORE INTO erased {line}", index)
                 self.database.rows("DELETE FROM private WHERE place = ?", index)
-                sources.erase(index, forget)
+                if forget:
+                    sources.forget(index)
         self.database.scrub()
 
     def count_erased(self, start: int, end: int) -> int:

@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,8 @@ class Database:
             self._connection = sqlite3.connect(
                 path or ":memory:", _WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
+        self._file = path and (path.absolute(), path.stat())
+        _OPEN.add(self)
         weakref.finalize(self, self._connection.close).atexit = False
         # A rollback journal keeps a database one file at rest, and keeps no copy of what was erased.
         self.rows("PRAGMA synchronous = EXTRA")
@@ -64,7 +66,14 @@ class Database:
                 f"another program is reading {self.path}, so its -wal file is not cleared; close it and repeat"
             )
 
+    def check_in_place(self) -> None:
+        with suppress(OSError):
+            if not self._file or os.path.samestat(self._file[0].stat(), self._file[1]):
+                return
+        raise InputError(f"{self.path} was moved or replaced while it was in use; start again")
+
     def check_writable(self) -> None:
+        self.check_in_place()
         if self.path and not (os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)):
             raise InputError(f"cannot write {self.path}")
 
@@ -102,3 +111,21 @@ class Database:
                 self.rows("COMMIT")
             finally:
                 self._connection.rollback()
+
+
+_OPEN = weakref.WeakSet[Database]()
+_held: list[Database] = []
+
+
+def _hold_all() -> None:
+    """A child that was forked in the middle of another thread's transaction would wait for it for ever."""
+    _held.extend(database for database in list(_OPEN) if database._lock.acquire(timeout=_WAIT_SECONDS))
+
+
+def _release_all() -> None:
+    while _held:
+        _held.pop()._lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_hold_all, after_in_parent=_release_all, after_in_child=_release_all)

@@ -1,12 +1,11 @@
 """Writing files whole or not at all, and never over something that exists."""
 
-import io
 import os
 import secrets
 import shutil
 import tempfile
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -49,18 +48,35 @@ def write_new(path: Path, data: bytes | Iterable[bytes], mode: int = PRIVATE, re
     """`replace` is for files that can be made again, such as reports and caches."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(data, bytes):
-            _publish(io.BytesIO(data), path, mode, replace)
-            return
         # While the slow part lasts the file has no name, so even a killed process leaves nothing behind.
-        with tempfile.TemporaryFile(dir=path.parent) as whole:
-            whole.writelines(data)
+        with _nameless(path.parent) as whole:
+            whole.writelines([data] if isinstance(data, bytes) else data)
             whole.seek(0)
-            _publish(whole, path, mode, replace)
+            if replace or not _name(whole, path, mode):
+                _publish(whole, path, mode, replace)
     except OSError as error:
         if not replace:
             refuse_existing(path)
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _nameless(folder: Path) -> IO[bytes]:
+    """`tempfile` would forbid it a name later."""
+    try:
+        return os.fdopen(os.open(folder, os.O_TMPFILE | os.O_RDWR, PRIVATE), "w+b")
+    except (AttributeError, OSError):
+        return tempfile.TemporaryFile(dir=folder)
+
+
+def _name(file: IO[bytes], path: Path, mode: int) -> bool:
+    """Only Linux can, and then there is never a draft for a kill to leave."""
+    with suppress(OSError), ExitStack() as stack:
+        stack.callback(os.close, open_files := os.open("/proc/self/fd", os.O_RDONLY))
+        os.fchmod(file.fileno(), mode)
+        os.fsync(file.fileno())
+        os.link(str(file.fileno()), path, src_dir_fd=open_files)
+        return True
+    return False
 
 
 def _publish(content: IO[bytes], path: Path, mode: int, replace: bool) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from gotp_verifier import InputError
-from gotp_verifier.support.text import quoted_name
+from gotp_verifier.support.text import quoted_field
 
 _ID_OR_TIME = re.compile(
     r"(.*_)?(ids?|uuid|time|timestamp|timings?|date|datetime|ts|at|ms|seconds|latency|duration)|created"
@@ -13,16 +13,29 @@ _ID_OR_TIME = re.compile(
 # On a message or a part of one. None of these is shown to a model or written by it.
 _ON_A_MESSAGE = frozenset({
     "type", "status", "index", "weight", "cache_control", "signature", "logprobs", "model", "usage",
-    "finish_reason", "stop_reason", "stop_sequence",
+    "finish_reason", "stop_reason", "stop_sequence", "caller", "parsed",
 })  # fmt: skip
-# On a whole request, response or row: settings, bookkeeping and labels.
+# On a whole request, response or row: settings and bookkeeping.
 _ON_A_RECORD = _ON_A_MESSAGE | {
-    "object", "method", "url", "headers", "user", "metadata", "service_tier", "system_fingerprint", "provider",
-    "stop", "stop_sequences", "tool_choice", "function_call", "stream_options", "logit_bias", "reasoning_effort",
+    "object", "method", "url", "headers", "service_tier", "system_fingerprint", "provider",
+    "stop", "stop_sequences", "tool_choice", "stream_options", "logit_bias", "reasoning_effort",
     "include", "truncation", "modalities", "verbosity", "prompt_cache_key", "safety_identifier", "anthropic_version",
     "obfuscation", "incomplete_details", "native_finish_reason", "prompt_filter_results", "content_filter_results",
-    "label", "labels", "source", "dataset", "split", "category", "tags", "group", "notes", "lang", "language",
+    "billing", "prompt_cache_retention", "samplers", "reasoning_format", "done_reason",
 }  # fmt: skip
+# These are not read either, and the user is told so.
+LABELS = frozenset({
+    "label", "labels", "source", "dataset", "split", "category", "tags", "group", "notes", "lang", "language",
+    "metadata",
+})  # fmt: skip
+# These are more of the conversation, or change what the model is shown, whatever they hold.
+CONVERSATION_FIELDS = frozenset({
+    "system", "instruction", "instructions", "prompt", "question", "input", "context", "history", "content",
+    "message", "messages", "conversation", "conversations", "request", "response", "choices", "reply", "answer",
+    "completion", "output", "reasoning", "tools", "functions", "image", "images", "audio", "attachments", "options",
+    "system_prompt", "previous_response_id", "chat_template_kwargs", "assistant", "tool_calls", "reasoning_content",
+})  # fmt: skip
+_NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?|true|false", re.IGNORECASE)
 
 
 def is_id_or_time(name: object) -> bool:
@@ -32,7 +45,17 @@ def is_id_or_time(name: object) -> bool:
 def holds_words(value: Any) -> bool:
     if isinstance(value, Mapping | list | tuple):
         return any(map(holds_words, value.values() if isinstance(value, Mapping) else value))
-    return isinstance(value, str | bytes) and bool(value)
+    return isinstance(value, str | bytes) and bool(value) and not (isinstance(value, str) and _NUMBER.fullmatch(value))
+
+
+def holds_anything(value: Any) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(holds_anything, value.values() if isinstance(value, Mapping) else value))
+    return value is not None and value != ""
+
+
+def _is_bookkeeping(name: str, value: Any) -> bool:
+    return name in _ON_A_RECORD or is_id_or_time(name) or not holds_words(value)
 
 
 class Fields:
@@ -42,7 +65,7 @@ class Fields:
         if not isinstance(values, Mapping):
             raise InputError(f"{what} must be an object, not a {type(values).__name__}")
         self._left = {name: value for name, value in values.items() if value is not None and name not in ignored}
-        self.what, self.ignored, self.taken = what, ignored, set[str]()
+        self.what, self.ignored, self.taken = what, ignored, dict[str, Any]()
 
     def inner(self, values: Any, what: str) -> "Fields":
         return Fields(values, what, self.ignored)
@@ -56,27 +79,30 @@ class Fields:
             return None
         if not isinstance(self._left[name], kind):
             raise InputError(f'"{name}" in {self.what} cannot be a {type(self._left[name]).__name__}')
-        self.taken.add(name)
-        return self._left.pop(name)
+        self.taken[name] = self._left.pop(name)
+        return self.taken[name]
 
     def unread(self) -> list[str]:
         """Of a record. A bare number there is a setting or a score."""
         return [
             name
             for name, value in self._left.items()
-            if name not in _ON_A_RECORD and not is_id_or_time(name) and holds_words(value)
+            if (holds_anything(value) if name in CONVERSATION_FIELDS else not _is_bookkeeping(name, value))
         ]
 
-    def finish_record(self) -> None:
-        self.refuse(self.unread())
+    def finish_record(self) -> list[str]:
+        """The labels that it has."""
+        unread = self.unread()
+        self.refuse([name for name in unread if name not in LABELS])
+        return unread
 
     def finish_message(self) -> None:
         unknown = (name for name in self._left if name not in _ON_A_MESSAGE and not is_id_or_time(name))
-        self.refuse([name for name in unknown if self._left[name]])
+        self.refuse([name for name in unknown if self._left[name] and holds_anything(self._left[name])])
 
     def refuse(self, names: list[str]) -> None:
         if names:
             raise InputError(
-                f"{self.what} has {', '.join(map(quoted_name, names))}, which would not be read;"
+                f"{self.what} has {', '.join(map(quoted_field, names))}, which would not be read;"
                 " if that is no part of the conversation, name it as `ignore`"
             )

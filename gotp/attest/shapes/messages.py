@@ -90,9 +90,9 @@ def _item(fields: Fields) -> list[ChatMessage]:
 
 
 def _role(given: Any) -> Role:
-    if not isinstance(given, str) or given not in ROLES:
+    if not isinstance(given, str) or given.lower() not in ROLES:
         raise InputError(f"a message's role must be system, user, assistant or tool, not {quoted_name(given)}")
-    return ROLES[given]
+    return ROLES[given.lower()]
 
 
 def _message(fields: Fields) -> list[ChatMessage]:
@@ -102,6 +102,12 @@ def _message(fields: Fields) -> list[ChatMessage]:
         results = [_tool_result(fields.inner(part, "a tool's result")) for part in content if _is_result(part)]
         content = [part for part in content if not _is_result(part)]
     thoughts = dict.fromkeys(fields.take(name, str) for name in ("reasoning_content", "reasoning", "thinking"))
+    details = fields.peek("reasoning_details")  # OpenRouter's second copy
+    if (
+        isinstance(details, list)
+        and "".join(str(isinstance(part, Mapping) and part.get("text")) for part in details) in thoughts
+    ):
+        fields.take("reasoning_details")
     calls = [_tool_call(fields.inner(call, "a tool call")) for call in fields.take("tool_calls", list) or ()]
     if legacy := fields.take("function_call"):
         calls.append(_tool_call(fields.inner({"function": legacy}, "a tool call")))
@@ -151,7 +157,9 @@ def _part(given: Any, outer: Fields) -> Part:
         return given
     fields = outer.inner(given, "a part of a message")
     part: Part
-    if (kind := fields.take("type")) in _TEXT_KINDS:
+    if isinstance(kind := fields.take("type"), str) and kind in fields.ignored:
+        return ""
+    if kind in _TEXT_KINDS:
         part = fields.take("text", str) or ""
     elif kind == "refusal":
         part = fields.take("refusal", str) or ""
@@ -160,6 +168,9 @@ def _part(given: Any, outer: Fields) -> Part:
     elif kind == "tool_use":
         part = _call(fields.take("id", str), fields, "input")
     else:
-        raise InputError(f"only text can be attested, but a message has a part of the type {quoted_name(kind)}")
+        raise InputError(
+            f"only text can be attested, but a message has a part of the type {quoted_name(kind)};"
+            " to leave such parts out, name it as `ignore`"
+        )
     fields.finish_message()
     return part

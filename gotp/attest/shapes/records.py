@@ -7,25 +7,23 @@ from typing import Any, NamedTuple
 from gotp_verifier import InputError
 from gotp_verifier.wire.attestation import Role
 
-from .fields import Fields
+from .fields import CONVERSATION_FIELDS, Fields
 from .messages import MESSAGE_FIELDS, ROLES, ChatMessage, read_messages, read_parts
 from .streams import join_chunks
 
-# Beside `text`, a field of one of these names is more of the conversation, and not a label.
-CONVERSATION_FIELDS = frozenset({
-    "system", "instruction", "instructions", "prompt", "question", "input", "context", "history", "content",
-    "message", "messages", "conversation", "conversations", "request", "response", "choices", "reply", "answer",
-    "completion", "output", "reasoning", "tools", "functions", "image", "images", "audio", "attachments",
-})  # fmt: skip
-# A Responses object repeats these from its request.
-_ECHOED = ("instructions", "tools", "text", "reasoning")
+# All that a setting of each of these names may hold. With more, it is something else, and is not passed over.
+_SETTINGS = {
+    "reasoning": {"effort", "summary", "generate_summary", "max_tokens", "exclude", "enabled"},
+    "thinking": {"type", "budget_tokens", "display"},
+    "text": {"format", "verbosity"},
+    "function_call": {"name"},
+}
 
 
 class ReadRecord(NamedTuple):
-    """`chats` has one conversation for each reply. `unread` names the labels beside a plain text."""
+    """`chats` has one conversation for each reply. `unread` names its labels."""
 
     chats: list[list[ChatMessage]]
-    read: set[str]
     unread: list[str]
 
 
@@ -35,22 +33,24 @@ def read_record(record: Mapping[str, Any], ignored: Collection[str] = ()) -> Rea
         return _plain(top)
     requests = _unwrapped(top, ("request", "body", "params"), "the request")
     asked = _prompt(requests[-1])
-    replies = _replies(top, answered=bool(asked)) or _replies(requests[-1], answered=True)
+    request = requests[-1] if asked else None
+    replies = _replies(top, request) or _replies(requests[-1], request)
     if not (asked or replies):
         raise InputError('expected "text" (a string), "messages" (a list), or another shape that the reference lists')
-    for fields in requests:
-        fields.finish_record()
-    return ReadRecord([[*asked, *reply] for reply in replies] or [asked], top.taken, [])
+    labels = [name for fields in requests for name in fields.finish_record()]
+    return ReadRecord([[*asked, *reply] for reply in replies] or [asked], labels)
 
 
 def _plain(top: Fields) -> ReadRecord:
     text, role = top.take("text"), ROLES.get(str(top.peek("role")))
     if role:
         top.take("role")
-    # Some data sets keep the parts beside the whole.
-    others = [name for name in top.unread() if not (isinstance(top.peek(name), str) and top.peek(name) in text)]
-    top.refuse([name for name in others if str(name).lower() in CONVERSATION_FIELDS])
-    return ReadRecord([[ChatMessage(role or "user", (text,))]], top.taken, others)
+    others = top.unread()
+    parts = [name for name in others if str(name).lower() in CONVERSATION_FIELDS]
+    # Some data sets keep a prompt and its reply beside the text that they were joined into.
+    if len(parts) < 2 or not all(isinstance(top.peek(name), str) and top.peek(name) in text for name in parts):
+        top.refuse(parts)
+    return ReadRecord([[ChatMessage(role or "user", (text,))]], others)
 
 
 def _unwrapped(outer: Fields, names: Sequence[str], what: str) -> list[Fields]:
@@ -64,29 +64,53 @@ def _said(role: Role, content: Any, fields: Fields) -> list[ChatMessage]:
 
 
 def _prompt(request: Fields) -> list[ChatMessage]:
-    preamble = [*_declared(request), *_said("system", request.take("system"), request)]
-    preamble += _said("system", request.take("instructions"), request)
+    chat = _declared(request)
+    for name in ("system", "system_prompt", "instructions"):
+        chat += _said("system", request.take(name), request)
+    chat += _messages(request)
+    # Beside a prompt, OpenAI's `user` is a person's id. Alone, it is the prompt.
+    if not any(message.role == "user" for message in chat):
+        return chat + _said("user", request.take("user", str), request)
+    if " " not in str(request.peek("user")):
+        request.take("user")
+    if any(message.parts == (request.peek("prompt"),) for message in chat):
+        request.take("prompt")
+    return chat
+
+
+def _messages(request: Fields) -> list[ChatMessage]:
     for name in ("messages", "conversations", "conversation", "input", "prompt"):
-        if isinstance(request.peek(name), list | tuple):
-            return preamble + read_messages(request.take(name), request)
+        match request.peek(name):
+            case [str(text)] if name in ("input", "prompt"):
+                return _said("user", request.take(name) and text, request)
+            case list() | tuple():
+                return read_messages(request.take(name), request)
     if request.peek("messages") is not None:
         raise InputError('"messages" must be a list')
+    chat = []
     for pair in request.take("history", list) or ():
         if not (isinstance(pair, list) and len(pair) == 2):
             raise InputError('"history" must be a list of [prompt, reply] pairs')
-        preamble += [*_said("user", pair[0], request), *_said("assistant", pair[1], request)]
+        chat += [*_said("user", pair[0], request), *_said("assistant", pair[1], request)]
     # Alpaca's `input` continues its instruction.
     name = next((name for name in ("instruction", "prompt", "question") if request.peek(name)), "input")
     texts = [text for text in (request.take(name, str), request.take("input", str)) if text]
-    return preamble + _said("user", "\n\n".join(texts), request)
+    return chat + _said("user", "\n\n".join(texts), request)
+
+
+def _take_settings(fields: Fields) -> None:
+    for name, members in _SETTINGS.items():
+        value = fields.peek(name)
+        if (isinstance(value, Mapping) and value.keys() <= members) or (
+            name == "function_call" and value in ("auto", "none")
+        ):
+            fields.take(name)
 
 
 def _declared(request: Fields) -> list[ChatMessage]:
     """Tools and schemas, which servers write into the prompt."""
-    for setting in ("reasoning", "thinking"):
-        if isinstance(request.peek(setting), Mapping):
-            request.take(setting)
-    schema = request.take("response_format", Mapping) or (request.take("text", Mapping) or {}).get("format")
+    _take_settings(request)
+    schema = request.take("response_format", Mapping) or request.taken.get("text", {}).get("format")
     declared = [("tools", request.take("tools")), ("tools", request.take("functions"))]
     if isinstance(schema, Mapping) and schema.keys() - {"type"}:
         declared.append(("response_format", schema))
@@ -105,24 +129,29 @@ def as_json(value: Any) -> str:
         raise InputError("tools and their arguments must be plain JSON values") from None
 
 
-def _replies(holder: Fields, answered: bool) -> list[list[ChatMessage]]:
-    """`answered` says that a request was found, whose settings a response only repeats."""
+def _replies(holder: Fields, request: Fields | None) -> list[list[ChatMessage]]:
     for name in ("response", "chunks"):
         if isinstance(holder.peek(name), list):
-            return _response(holder.inner(join_chunks(holder.take(name)), "the response"), answered)
+            return _response(holder.inner(join_chunks(holder.take(name)), "the response"), request)
     _, *wrapped = _unwrapped(holder, ("response", "result", "body", "message"), "the response")
     if not wrapped:
         return _choices(holder)
     *wrappers, response = wrapped
     for wrapper in wrappers:
         wrapper.finish_record()
-    return _response(response, answered)
+    return _response(response, request)
 
 
-def _response(response: Fields, answered: bool) -> list[list[ChatMessage]]:
-    for name in _ECHOED if answered and response.peek("object") == "response" else ():
-        response.take(name)
-    asked, replies = [] if answered else _prompt(response), _choices(response)
+def _response(response: Fields, request: Fields | None) -> list[list[ChatMessage]]:
+    if request and response.peek("object") == "response":
+        # It repeats its request, with the defaults of the tools filled in.
+        _take_settings(response)
+        if "tools" in request.taken:
+            response.take("tools")
+        if response.peek("instructions") == request.taken.get("instructions"):
+            response.take("instructions")
+        response.take("user")
+    asked, replies = [] if request else _prompt(response), _choices(response)
     response.finish_record()
     if not replies:
         raise InputError("the response holds no reply")
@@ -133,12 +162,15 @@ def _choices(response: Fields) -> list[list[ChatMessage]]:
     if response.peek("role") is not None:
         said = {name: response.take(name) for name in MESSAGE_FIELDS}
         return [read_messages([said], response)]
-    if isinstance(response.peek("output"), list):
-        response.take("output_text")  # the SDK's own copy of the words in `output`
-        return [reply] if (reply := read_messages(response.take("output"), response)) else []
+    for name in ("output", "completion"):
+        if isinstance(response.peek(name), list) and (reply := read_messages(response.take(name), response)):
+            words = "".join(part for message in reply for part in message.parts if isinstance(part, str))
+            if response.peek("output_text") == words:  # the SDK's own copy
+                response.take("output_text")
+            return [reply]
     for name in ("output", "completion", "response", "answer"):
-        if isinstance(response.peek(name), str):
-            return [reply] if (reply := _said("assistant", response.take(name), response)) else []
+        if isinstance(response.peek(name), str | int | float):
+            return [reply] if (reply := _said("assistant", as_json(response.take(name)), response)) else []
     replies = []
     for given in response.take("choices", list) or ():
         choice = response.inner(given, "a choice")

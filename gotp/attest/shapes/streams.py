@@ -1,9 +1,12 @@
 """A reply that was kept as OpenAI's streamed chunks, put together again."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from gotp_verifier import InputError
+
+from .fields import holds_anything, holds_words
 
 _SAID_ONCE = ("role", "id", "type", "name")
 
@@ -12,7 +15,8 @@ def is_chunk(record: Any) -> bool:
     if not isinstance(record, Mapping) or not isinstance(choices := record.get("choices"), list):
         return False
     deltas = any(isinstance(choice, Mapping) and "delta" in choice for choice in choices)
-    return deltas or record.get("object") == "chat.completion.chunk"
+    # Azure opens a stream with a chunk that has no choice and no kind.
+    return deltas or record.get("object") == "chat.completion.chunk" or (not choices and record.get("object") == "")
 
 
 def _merge(whole: dict[str, Any], delta: Any) -> None:
@@ -21,7 +25,9 @@ def _merge(whole: dict[str, Any], delta: Any) -> None:
         raise InputError("a chunk's delta must be an object")
     for name, value in delta.items():
         before: Any = whole.get(name)
-        if name == "tool_calls" and isinstance(value, list):
+        if name == "tool_calls" and value is not None:
+            if not isinstance(value, list):
+                raise InputError("a chunk's tool_calls must be a list")
             calls = whole.setdefault(name, [])
             for call in value:
                 index = call.get("index") if isinstance(call, Mapping) else None
@@ -32,29 +38,62 @@ def _merge(whole: dict[str, Any], delta: Any) -> None:
             _merge(whole.setdefault(name, {}), value)
         elif type(value) in (str, list) and type(before) is type(value):
             whole[name] = before if name in _SAID_ONCE and value == before else before + value
+        elif holds_words(before) and value is not None:
+            raise InputError("a field of a streamed reply changes its type")
         elif value is not None:
             whole[name] = value
+
+
+@dataclass
+class _Stream:
+    """`record` and `choice` gather what stands beside the deltas. It may have begun just after a bad row."""
+
+    follows_a_fault: bool
+    broken: bool = False
+    record: dict[str, Any] = field(default_factory=dict)
+    choice: dict[str, Any] = field(default_factory=dict)
+    message: dict[str, Any] = field(default_factory=dict)
+
+
+def _filled(fields: Mapping[str, Any], without: str) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name != without and holds_anything(value)}
 
 
 class Streams:
     """The replies that have begun and not ended. Chunks of several may alternate."""
 
     def __init__(self) -> None:
-        self.open: dict[tuple[str, str], dict[str, Any]] = {}
+        self.open: dict[tuple[str, str], _Stream] = {}
+        self._after_a_fault = False
+
+    def miss(self) -> None:
+        """A row could not be read, and may have been a chunk of any reply."""
+        self._after_a_fault = True
+        for stream in self.open.values():
+            stream.broken = True
 
     def add(self, chunk: Mapping[str, Any]) -> dict[str, Any] | None:
         """A whole response, if this chunk ends any reply."""
         ended = []
         for choice in chunk["choices"]:
-            if not isinstance(choice, Mapping):
-                raise InputError("a chunk's choice must be an object")
+            if not isinstance(choice, Mapping) or not isinstance(delta := choice.get("delta") or {}, Mapping):
+                raise InputError("a chunk's choice and its delta must be objects")
             key = (str(chunk.get("id")), str(choice.get("index")))
-            _merge(self.open.setdefault(key, {}), choice.get("delta") or {})
+            if key not in self.open and chunk.get("usage") and not _filled(delta, "role"):
+                continue  # the count of tokens, which follows the end
+            stream = self.open.setdefault(key, _Stream(self._after_a_fault))
+            # Where every chunk names the role, it does not mark the first.
+            stream.broken |= stream.follows_a_fault and "role" in stream.message and bool(delta.get("role"))
+            _merge(stream.message, delta)
+            stream.record |= _filled(chunk, "choices")
+            stream.choice |= _filled(choice, "delta")
             if choice.get("finish_reason"):
-                if "role" not in (message := self.open.pop(key)):
-                    raise InputError("a streamed reply ends here, but its start or a chunk of it is missing")
-                ended.append({name: value for name, value in choice.items() if name != "delta"} | {"message": message})
-        return {**chunk, "object": "chat.completion", "choices": ended} if ended else None
+                ended.append(self.open.pop(key))
+        self._after_a_fault = False
+        if any(stream.broken or "role" not in stream.message for stream in ended):
+            raise InputError("a streamed reply ends here, but its start or a chunk of it may be missing")
+        choices = [stream.choice | {"message": stream.message} for stream in ended]
+        return ended[0].record | {"object": "chat.completion", "choices": choices} if ended else None
 
 
 def join_chunks(chunks: Iterable[Any]) -> dict[str, Any]:

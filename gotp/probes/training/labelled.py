@@ -1,6 +1,7 @@
 """A user's labelled file as a dataset. Every fault is named by row or column before any model runs."""
 
 import hashlib
+import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,8 +19,8 @@ from gotp_verifier.support.text import quoted_name
 from gotp_verifier.wire.attestation import Turn
 
 from ...attest.messages import as_turns, tell_unread
-from ...attest.shapes.fields import is_id_or_time
-from ...attest.shapes.records import CONVERSATION_FIELDS, read_record
+from ...attest.shapes.fields import CONVERSATION_FIELDS, is_id_or_time
+from ...attest.shapes.records import read_record
 from ...bulk.lines import COMPRESSED
 from ...bulk.records import read_rows
 from .dataset import ABSENT, OPPOSED, PRESENT, Dataset, Example
@@ -28,12 +29,13 @@ MAX_ROWS = 50_000
 LEAST_OF_A_CLASS = 10
 
 _WORDS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "+1", "yes", "y", "true", "t", "x"), PRESENT),
-    **dict.fromkeys(("0", "0.0", "0,0", "no", "n", "false", "f"), ABSENT),
-    **dict.fromkeys(("-1", "-1.0", "-1,0", "opposed"), OPPOSED),
+    **dict.fromkeys(("1", "+1", "yes", "y", "true", "t", "x"), PRESENT),
+    **dict.fromkeys(("0", "no", "n", "false", "f"), ABSENT),
+    **dict.fromkeys(("-1", "opposed"), OPPOSED),
 }
 # As R, pandas and spreadsheets write a missing value.
 _BLANK = ("na", "n/a", "#n/a", "nan", "null", "<na>")
+_CLASS = re.compile(r"-?\d+|[^\W\d][\w'/&.+-]*( [\w'/&.+-]+){0,3}")
 _OWN_COLUMNS = {"group", "voice", "tradition", "paraphrase", "refusal", "id", "notes", "row_id"}
 
 # A term, and its opposite if it has one.
@@ -72,16 +74,19 @@ def _cell(value: Any) -> str:
 
 def _filled(value: Any) -> str:
     """A label's cell, or nothing if it is unknown."""
-    return "" if (cell := _cell(value)) in _BLANK else cell.removesuffix(".0") if cell[:1].isdigit() else cell
+    if (cell := _cell(value)) in _BLANK:
+        return ""
+    # Spreadsheets write 1 as 1.0, 1,00 or 1.00E+00.
+    return whole[1] if (whole := re.fullmatch(r"(-?\d+)[.,]0+(e\+?0+)?", cell)) else cell
 
 
 def _label(value: Any, where: str, column: str) -> int:
-    if _cell(value) not in _WORDS:
+    if _filled(value) not in _WORDS:
         raise InputError(
             f"{where}: {column} is {quoted_name(value)}, but a label is 1/0, yes/no, true/false, -1 (opposed) or blank."
             " If this column is not a probe, name those that are as `terms`"
         )
-    return _WORDS[_cell(value)]
+    return _WORDS[_filled(value)]
 
 
 def _labels(
@@ -93,7 +98,7 @@ def _labels(
     """
     columns = list(dict.fromkeys(name for record in records.values() for name in record))
     if "label" not in columns or (wanted and set(wanted) <= set(columns)):
-        reserved = _OWN_COLUMNS | (set() if wanted else CONVERSATION_FIELDS | {"text"})
+        reserved = _OWN_COLUMNS | (set() if wanted else CONVERSATION_FIELDS | {"text", "role"})
         terms = [name for name in wanted or columns if name in columns and name not in reserved]
         terms = [name for name in terms if wanted or not is_id_or_time(name) or _are_labels(records.values(), name)]
         if not terms:
@@ -109,6 +114,8 @@ def _labels(
     cells = Counter(filter(None, given))
     numbered = all(map(str.isdigit, cells)) and not cells.keys() <= {"0", "1"}
     if "term" not in columns and (numbered or 2 * sum(cells[word] for word in _WORDS) <= cells.total()):
+        if odd := next((where for where, cell in zip(records, given) if cell and not _CLASS.fullmatch(cell)), None):
+            raise InputError(f"{odd}: the label is not yes or no, a whole number, or a class's name of a few words")
         return [{name: int(name == cell) for name in wanted or sorted(cells)} if cell else {} for cell in given], {
             "label"
         }
@@ -131,7 +138,7 @@ def _example(
     where: str, record: dict[str, Any], labels: dict[str, int], ignored: set[str], unread: set[str]
 ) -> Example:
     try:
-        (chat, *others), _, left = read_record({name: value for name, value in record.items() if name not in ignored})
+        (chat, *others), left = read_record({name: value for name, value in record.items() if name not in ignored})
         if others:
             raise InputError("it has several replies, and one label cannot be about them all")
         turns = as_turns(chat)
@@ -140,7 +147,7 @@ def _example(
         raise InputError(f"{where}: {error}") from None
     replying = turns[-1].role == "assistant"
     voice: Any = _filled(record.get("voice")) or ("reply" if replying else "prompt")
-    if voice not in get_args(Voice) or (replying and voice != "reply"):
+    if voice not in get_args(Voice) or (replying != (voice == "reply") and (replying or len(turns) > 1)):
         raise InputError(
             f"{where}: voice is {quoted_name(voice)}; use narration or prompt, or reply for an assistant's text"
         )

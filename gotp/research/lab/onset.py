@@ -14,7 +14,7 @@ from gotp_verifier.wire.attestation import UNIT, Turn
 
 from ...attest.attester import Attester
 from ...attest.messages import to_turns
-from ...attest.shapes.records import CONVERSATION_FIELDS
+from ...attest.shapes.fields import CONVERSATION_FIELDS
 from ...bulk.records import read_all
 from ...engine.decoding import make_decoding
 from ...engine.replies import write_replies

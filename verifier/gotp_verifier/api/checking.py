@@ -119,6 +119,8 @@ class _Checker:
 
     def _statement(self, file: Path) -> Json:
         found = verdicts.of_statement(self.verifier.verify_statement(file))
+        if self.verifier.policy:
+            found["message"] += ". Only the policy's keys apply to this, and none of its rules"
         if not self.signature_only:
             raise Unchecked("no-disclosure", f"{found['message']}. To accept that, ask for `signature_only`")
         return found

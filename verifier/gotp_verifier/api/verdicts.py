@@ -1,6 +1,7 @@
 """Verdicts as JSON objects (spec/schemas/verdict.schema.json), each with a sentence for people."""
 
 from dataclasses import asdict
+from datetime import UTC, datetime
 from typing import Any
 
 from ..audit.findings import Findings
@@ -14,6 +15,7 @@ from ..wire import cbor
 from ..wire.statements import AuditReport
 
 Json = dict[str, Any]
+_LAST_DATE = 2**37
 
 
 def failure(error: VerificationError) -> Json:
@@ -32,9 +34,11 @@ def of_signature(signed: Signed[Any]) -> Json:
 
 def of_statement(signed: Signed[Any]) -> Json:
     found, statement = of_signature(signed), signed.payload
-    said = (
-        describe_report(statement) if isinstance(statement, AuditReport) else f"{len(statement.keys)} keys are revoked"
-    )
+    if isinstance(statement, AuditReport):
+        said = describe_report(statement)
+    else:
+        expiry = datetime.fromtimestamp(min(statement.expires, _LAST_DATE), UTC)
+        said = f"it revokes {len(statement.keys)} of the keys, in a list that is good until {expiry:%Y-%m-%d}"
     return found | {"message": f"{found['message']}: {said}", "statement": cbor.to_json(statement)}
 
 
@@ -71,12 +75,11 @@ def of_transcript(rounds: list[Judged], kernels: str) -> Json:
 
 def of_findings(findings: Findings, kernels: str) -> Json:
     error, head = findings.error(), findings.head
-    message = f"{head.origin} at {head.size:,} entries ({kernels} kernels): {findings.sentence()}"
+    message = f"{head.origin} at {head.size:,} entries ({kernels} kernels): {findings.account()}"
     if findings.extends:
         message += f" It continues your checkpoints at {', '.join(map(str, findings.extends))} entries."
     if findings.rotations:
         message += f" Key rotations followed: {findings.rotations}."
-    message = " ".join([message, findings.drift_sentence(), *findings.notes])
     return {
         **(failure(error) if error else {"verdict": "reproduced", "reason": None, "message": message}),
         "signer": findings.operator.hex(),

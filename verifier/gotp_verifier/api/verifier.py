@@ -37,7 +37,6 @@ from ..sources.given import (
     with_disclosure,
 )
 from ..sources.library import Library
-from ..sources.packs import shipped_packs
 from ..sources.replayer import LocalReplayer
 from ..support import limits
 from ..support.arguments import many, several
@@ -87,12 +86,10 @@ class Verifier:
         self._clock = clock
         self.keyring, self.policy = as_trust(trust, policy, rotations, revocations, self._now())
         accepted = [as_pack(pack) for pack in several(packs)]
-        if not accepted and self.policy and self.policy.packs:
-            accepted = [*self.policy.packs, *shipped_packs()]
-        self._replayer = self._make_replayer(model, accepted)
+        self._replayer = self._make_replayer(model, accepted, self.policy.packs if self.policy else ())
 
-    def _make_replayer(self, model: Model | StrPath | None, packs: list[Pack]) -> LocalReplayer:
-        return LocalReplayer(Library(model, packs))
+    def _make_replayer(self, model: Model | StrPath | None, packs: list[Pack], also: Iterable[Pack]) -> LocalReplayer:
+        return LocalReplayer(Library(model, packs, also=also))
 
     def __enter__(self) -> Self:
         return self

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ..reading.pack import Pack
-from ..support.errors import Rejected, Unchecked, VerificationError, attempt
+from ..support.errors import InputError, Rejected, Unchecked, VerificationError, attempt
 from ..support.progress import Track, silent
 from ..trust.claims import Disclosed, Replayer, Reproduced
 from ..trust.keyring import Keyring, Signed
@@ -230,18 +230,38 @@ def _establish(trusted: Keyring, header: BundleHeader, note: Note, earlier: list
     unproved = [
         held for held in anchors if held.origin == head.origin and 0 < held.size < head.size and held.size not in proofs
     ]
-    for anchor in anchors:
-        if anchor not in unproved:
-            check_extends(anchor, head, proofs.get(anchor.size, ()))
+    try:
+        for anchor in anchors:
+            if anchor not in unproved:
+                check_extends(anchor, head, proofs.get(anchor.size, ()))
+    except Rejected:
+        _check_genuine(keyring, header, [held for held in earlier if held.head == anchor])
+        raise
+    anchored_size = max((anchor.size for anchor in anchors), default=0)
+    # A revoked key's rotation counts only under a pin, so that pin's proof is needed too.
+    for opening in header.rotations:
+        if opening.index >= anchored_size and keyring.is_revoked(cose.unseal(entry_of(opening)).key_id):
+            unproved += [pin for pin in keyring.pins if pin.origin == head.origin and pin.size > opening.index]
     if unproved:
         raise Unchecked(
             "no-proof",
-            f"the bundle has no proof that it continues your checkpoint at {unproved[0].size:,} entries;"
+            f"the bundle has no proof that it continues the checkpoint at {unproved[0].size:,} entries;"
             " ask the operator to export it with that one as `earlier`",
         )
-    anchored_size = max((anchor.size for anchor in anchors), default=0)
     for opening in header.rotations:
         check_included(head, opening)
     keyring.follow((entry_of(opening), opening.index < anchored_size) for opening in header.rotations)
     is_itself_anchored = head.size > 0 and anchored_size == head.size
     return _Standing(keyring, anchored_size, keyring.open_note(note, anchored=is_itself_anchored))
+
+
+def _check_genuine(keyring: Keyring, header: BundleHeader, held: list[Note]) -> None:
+    """Only a checkpoint that the operator signed is evidence against it."""
+    keyring.follow((entry_of(opening), True) for opening in header.rotations)
+    for note in held:
+        try:
+            keyring.open_note(note, anchored=True)
+        except Rejected:
+            raise InputError(
+                f"the `earlier` checkpoint at {note.head.size:,} entries is damaged, or is not signed by a trusted key"
+            ) from None

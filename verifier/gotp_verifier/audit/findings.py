@@ -115,13 +115,17 @@ class Findings:
         told = " The operator's own alarms say that the readings drifted; ask what changed." if self.alarms else ""
         return f"Drift was not tested, since {why}.{told}"
 
+    def account(self) -> str:
+        """Internal. All that was and was not checked, for people."""
+        return " ".join([self.sentence(), self.drift_sentence(), *self.notes])
+
     def error(self) -> VerificationError | None:
         """Internal. The fault that decides the verdict, if there is one."""
         if not self.failures:
             return None
         index, first = min(self.failures, key=lambda failure: (not isinstance(failure[1], Rejected), failure[0]))
         if not self.rejected:
-            return Unchecked(first.reason, f"entry {index} could not be checked: {first}. {self.sentence()}")
+            return Unchecked(first.reason, f"entry {index} could not be checked: {first}. {self.account()}")
         how = "failed the policy or a check" if isinstance(first, Refused) else "failed"
-        message = f"{self.failed - self.unchecked:,} {how}, such as entry {index}: {first}. {self.sentence()}"
+        message = f"{self.failed - self.unchecked:,} {how}, such as entry {index}: {first}. {self.account()}"
         return Refused(first.breaches, message) if isinstance(first, Refused) else Rejected(first.reason, message)

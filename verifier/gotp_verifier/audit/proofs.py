@@ -17,10 +17,10 @@ def check_extends(earlier: TreeHead, head: TreeHead, proof: Iterable[bytes]) -> 
     empty = (earlier.size, earlier.root) == (0, merkle.EMPTY_ROOT)
     continued = empty or merkle.extends(earlier.size, earlier.root, head.size, head.root, list(proof))
     if earlier.origin != head.origin or not continued:
-        raise Rejected(
-            "history-rewritten",
-            f"{head.origin} at {head.size:,} entries is not shown to continue {earlier.origin} at {earlier.size:,}",
-        )
+        told = f"{head.origin} at {head.size:,} entries does not continue {earlier.origin} at {earlier.size:,}"
+        if earlier.origin == head.origin and earlier.size > head.size:
+            told += ". The log was cut, unless this is an old copy; ask for a new one"
+        raise Rejected("history-rewritten", told)
 
 
 def entry_of(opening: Opening) -> bytes:

@@ -10,7 +10,14 @@ def describe_report(report: AuditReport) -> str:
     told = f"{report.reproduced:,} of {report.drawn:,} entries of {report.head.origin} were reproduced"
     if reasons := Counter(failure.reason for failure in report.failures):
         told += f" ({', '.join(f'{count:,} {reason}' for reason, count in reasons.most_common())})"
-    return f"{told}, with {report.alarms:,} drift alarms" if report.alarms else told
+    told += (
+        f", in a log of {report.head.size:,}; {report.recomputed:,} of {report.statements:,} statements were recomputed"
+    )
+    if report.alarms:
+        told += f"; there are {report.alarms:,} drift alarms"
+    if report.bound is None and report.drawn + report.statements < report.head.size:
+        told += "; it gives no bound on the other entries"
+    return told
 
 
 def check_report(report: AuditReport) -> None:

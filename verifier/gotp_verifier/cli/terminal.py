@@ -81,7 +81,15 @@ def _tighten(command: Any) -> None:
     parse = command.parse_args
 
     def parse_each_once(ctx: Any, arguments: list[str]) -> Any:
-        for parameter, count in Counter(command.make_parser(ctx).parse_args(list(arguments))[2]).items():
+        values, _, given = command.make_parser(ctx).parse_args(list(arguments))
+        for parameter, count in Counter(given).items():
+            # As a shell gives for a variable that is not set.
+            if (
+                parameter.param_type_name == "option"
+                and parameter.name != "cue"
+                and values.get(parameter.name) in ("", [""])
+            ):
+                raise InputError(f"{parameter.opts[0]} was given an empty value")
             if count > 1 and not (parameter.multiple or parameter.is_flag):
                 raise InputError(f"{parameter.opts[0]} was given {count} times, and takes one value")
         return parse(ctx, arguments)
@@ -107,6 +115,8 @@ def _status_of(error: BaseException) -> int:
     if isinstance(error, BrokenPipeError) or isinstance(error.__context__, BrokenPipeError):
         silence_output()
         return PIPE_CLOSED
+    if isinstance(error.__context__, typer.Abort):  # which exits 1
+        return 128 + signal.SIGINT
     if isinstance(error, SystemExit):
         return cast(int, error.code)
     if isinstance(error, GotpError):
@@ -132,9 +142,10 @@ def run(app: typer.Typer) -> None:
     for package in ("gotp", "gotp_verifier"):
         logging.getLogger(package).addHandler(_HANDLER)
         logging.getLogger(package).setLevel(logging.INFO)
+    sys.stderr = sys.stderr or io.StringIO()  # it may be closed
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    for name in {"SIGTERM", "SIGHUP"} & vars(signal).keys():
+    for name in {"SIGTERM", "SIGHUP", "SIGQUIT"} & vars(signal).keys():
         # One that is ignored, as under nohup, stays so.
         if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), _stop)

@@ -31,8 +31,10 @@ def kind_of(file: Path) -> str | None:
 
 
 def find_files(paths: Iterable[Path]) -> list[tuple[Path, str]]:
-    found = []
-    for path in paths:
+    found, paths = [], list(paths)
+    # A pattern such as x.* names the disclosure too.
+    beside = {path.with_suffix(".disclosure") for path in paths if path.suffix == ".gotp"}
+    for path in (path for path in paths if path not in beside):
         if path.is_dir():
             found += _in_folder(path)
         elif not path.is_file():

@@ -32,8 +32,10 @@ class Library:
         model: Model | StrPath | None = None,
         packs: Iterable[Pack | StrPath] = (),
         kernels: tuple[str, Callable[[Arithmetic], Kernels]] = ("reference", ReferenceKernels),
+        also: Iterable[Pack] = (),
     ) -> None:
-        """`kernels` are a name and a maker, for the models that are not loaded yet."""
+        """`kernels` are a name and a maker, for the models that are not loaded yet. `also` joins the shipped packs."""
+        self._also = list(also)
         self._pinned_model: Model | ModelFiles | StrPath | None = model
         self._pinned_packs = [as_pack(pack) for pack in packs]
         self.kernels_name, self._make_kernels = kernels
@@ -51,14 +53,14 @@ class Library:
         self._models[model.digest, model.arithmetic.name] = model
 
     def pack(self, digest: bytes) -> Pack:
-        for pack in self._pinned_packs or shipped_packs():
+        for pack in self._pinned_packs or (*self._also, *shipped_packs()):
             if pack.digest == digest:
                 return pack
         name = digest.hex()[:12]
         if self._pinned_packs:
             raise Rejected("pack-mismatch", f"it was read with the pack {name}, which is not among those given")
         raise Unchecked(
-            "pack-unavailable", f"it was read with the pack {name}, which is not shipped; give it as `packs`"
+            "pack-unavailable", f"it was read with the pack {name}, which is not at hand; give it as `packs`"
         )
 
     def reader(self, pack: Pack) -> Reader:

@@ -1,6 +1,7 @@
 """Reading a policy from TOML. Paths in it are relative to the file."""
 
 import json
+import logging
 import math
 import time
 import tomllib
@@ -23,6 +24,9 @@ from ..wire.keys import PublicKey
 from .key_files import load_keyring
 
 SCHEMA = Path(__file__).with_name("policy.schema.json")
+
+
+_logger = logging.getLogger(__name__)
 
 
 def _finite(text: str) -> float:
@@ -77,6 +81,10 @@ def load_policy(path: StrPath, now: int | None = None) -> Policy:
             keys.append(Trusted(key, **period))
             rules[key.id] = named[name]
             supervisors |= {key.id} if peer.get("supervisor") else set()
+        if unused := [
+            name for name in named if name != "default" and not any(named[name] is used for used in rules.values())
+        ]:
+            _logger.warning("%s: no peer's domain names [rules.%s], so those rules apply to nobody.", path, unused[0])
         asking = msgspec.convert(settings.get("challenge", {}), Asking)
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise InputError(f"{path}: {error}") from None

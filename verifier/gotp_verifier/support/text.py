@@ -18,3 +18,8 @@ def quoted_name(name: object) -> str:
 
 def code_points(characters: str) -> list[str]:
     return [f"U+{ord(character):04X}" for character in characters]
+
+
+def quoted_field(name: object) -> str:
+    """A column's name may also be two short words."""
+    return repr(name) if re.fullmatch(r"\w[\w.:-]{0,15}( [\w.:()-]{1,15})", str(name)) else quoted_name(name)

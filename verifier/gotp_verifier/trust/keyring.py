@@ -110,6 +110,9 @@ class Keyring:
         self._check_valid(key.id, envelope.context.time)
         return Signed(payload, envelope.context, key, self.identity(key.id))
 
+    def is_revoked(self, key_id: bytes) -> bool:
+        return key_id in self._revoked
+
     def open_note(self, note: Note, anchored: bool = False) -> bytes:
         """The identity that signed a checkpoint."""
         for key_id, entry in self._keys.items():

@@ -1,0 +1,129 @@
+"""Which of a file's rows a log has already, and which it may have."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
+
+from ..log.sources import EARLY, KnownRow, Sources
+from .matching import Comparison, Keys, Pairs, by_content
+
+
+class FileRow(NamedTuple):
+    """`words` and `exact` are as in `KnownRow`. The rest is filled in only for a log that release 0.1.0 wrote to.
+
+    That knew a row by its file's path and its line: `early_place` is the entry that it made of this row there, and
+    `line_erased` says that it erased whatever stood on this line.
+    """
+
+    words: bytes
+    exact: bytes
+    has_id: bool
+    early_words: bytes | None = None
+    early_place: int | None = None
+    line_erased: bool = False
+
+
+class Recognition:
+    """`known` has the old row at each position, and `doubtful` the rows that may be old.
+
+    `states` are those of the file of this name. It has `grown` if each row of the latest is still in its place.
+    """
+
+    def __init__(self, sources: Sources, file: Mapping[int, FileRow], states: list[int]) -> None:
+        self._sources, self._file, self._states = sources, file, states
+        self.known: dict[int, KnownRow] = {}
+        self.doubtful: dict[int, KnownRow] = {}
+        self._left, self._places = dict(file), set[int]()
+        self._positions = defaultdict[bytes | None, list[int]](list)
+        for at, row in file.items():
+            self._positions[row.words].append(at)
+        latest = sources.rows(states[0]) if states else []
+        self.grown = bool(states) and all(
+            row.position in file and file[row.position].exact == row.exact for row in latest
+        )
+        if self.grown:
+            self._take(latest, {row.position: row.position for row in latest}, self.known)
+        shared = sources.sharing(row.words for row in self._left.values())
+        early = sources.rows(EARLY) if self._left else []
+        for source, rows in shared.items():
+            self._take(rows, self._certain(source, rows), self.known)
+        self._find_early(early)
+
+        # Doubt is weighed with the erased rows still in, since they are evidence too.
+        related = {source for source, rows in shared.items() if any(row.place in self._places for row in rows)}
+        for source, rows in shared.items():
+            self._take(rows, self._doubtful(source, rows, source in related), self.doubtful)
+        self._doubt_early(early)
+        self._keep_erased_out([*shared.values()], early)
+
+    def _take(self, rows: Iterable[KnownRow], pairs: Pairs, into: dict[int, KnownRow]) -> None:
+        by_position = {row.position: row for row in rows} if pairs else {}
+        for at, there in pairs.items():
+            into[at] = by_position[there]
+            self._places.add(into[at].place)
+            del self._left[at]
+
+    def _sides(self, rows: Iterable[KnownRow], key: Literal["words", "exact"]) -> tuple[Keys, Keys]:
+        """What is not yet accounted for in a source, and the same of the file's rows that have its words."""
+        old = [row for row in rows if row.place not in self._places]
+        positions = sorted(
+            at for words in {row.words for row in old} for at in self._positions[words] if at in self._left
+        )
+        return {row.position: getattr(row, key) for row in old}, {at: getattr(self._file[at], key) for at in positions}
+
+    def _early_sides(self, rows: Iterable[KnownRow]) -> tuple[Keys, Keys]:
+        old = {row.position: row.words for row in rows if row.place not in self._places}
+        return old, {at: row.early_words for at, row in self._left.items() if old}
+
+    def _compare(self, source: int, sides: tuple[Keys, Keys]) -> Comparison:
+        return Comparison(sides[0], self._sources.size(source), sides[1], len(self._file))
+
+    def _certain(self, source: int, rows: list[KnownRow]) -> Pairs:
+        same_name, moved = (
+            not self.grown and [source] == self._states[:1],
+            not os.path.lexists(self._sources.path(source)),
+        )
+        return self._compare(source, self._sides(rows, "exact")).certain(same_name, moved)
+
+    def _doubtful(self, source: int, rows: list[KnownRow], related: bool) -> Pairs:
+        exact, words = self._sides(rows, "exact"), self._sides(rows, "words")
+        equal, alike = by_content(*exact), self._compare(source, words)
+        changed = not self.grown and (related or source in self._states)
+        edited = not self.grown and related and source in self._states
+        if edited or self._compare(source, exact).is_suspect() or alike.is_suspect() or alike.certain():
+            taken = set(equal.values())
+            old = {there: key for there, key in words[0].items() if there not in taken}
+            return equal | by_content(old, {at: key for at, key in words[1].items() if at not in equal})
+        return {at: there for at, there in equal.items() if changed or self._file[at].has_id}
+
+    def _find_early(self, early: list[KnownRow]) -> None:
+        positions = {row.place: row.position for row in early if row.place not in self._places}
+        hashed = {at: positions[row.early_place] for at, row in self._left.items() if row.early_place in positions}
+        pairs = hashed | self._compare(EARLY, self._early_sides(early)).certain(moved=True)
+        pairs = {at: there for there, at in {there: at for at, there in (pairs | hashed).items()}.items()}
+        # Nothing of an erased row was kept, so it is known only by the rows on both sides of it.
+        blank = {row.position for row in early if row.words is None}
+        sure = [at for at, there in pairs.items() if there not in blank]
+        between = range(min(sure, default=0), max(sure, default=0))
+        self._take(early, {at: there for at, there in pairs.items() if there not in blank or at in between}, self.known)
+        edges = {at: there for at, there in pairs.items() if at in self._left}
+        self._take(early, edges, self.doubtful)
+
+    def _doubt_early(self, early: list[KnownRow]) -> None:
+        sides = self._early_sides(early)
+        related = not self.grown and any(row.place in self._places for row in early)
+        if related or self._compare(EARLY, sides).is_suspect():
+            self._take(early, by_content(*sides), self.doubtful)
+        on_its_line = [at for at, row in self._left.items() if row.line_erased and not self._states]
+        blank = [row.position for row in early if row.words is None and row.place not in self._places]
+        self._take(early, dict(zip(on_its_line, blank)), self.doubtful)
+
+    def _keep_erased_out(self, shared: list[list[KnownRow]], early: list[KnownRow]) -> None:
+        """A row with an erased one's words may be that row, whatever its file. That needs no asking."""
+        for at, row in list(self.doubtful.items()):
+            if row.erased and row.words:
+                self.known[at] = self.doubtful.pop(at)
+        for rows in shared:
+            self._take(rows, by_content(*self._sides((row for row in rows if row.erased), "words")), self.known)
+        self._take(early, by_content(*self._early_sides(row for row in early if row.erased)), self.known)
