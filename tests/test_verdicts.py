@@ -250,3 +250,21 @@ def test_an_audit_that_cannot_start_leaves_no_old_page_and_replays_nothing(cli, 
         cli(*audit)
         cli(*audit, *wrong, status=2)
         assert "has not finished" in Path("x.html").read_text()
+
+
+def test_what_cannot_be_checked_in_a_folder_is_no_pass(cli, tiny, fill):
+    _, disclosure = tiny.attest("good").save("all/good.gotp")
+    fill(words(1))
+    cli("log", "export", "log.db", "--all", "--out", "all/x.bundle")
+    shutil.copy(disclosure, "all/alone.disclosure")
+    Path("all/link").symlink_to(MODELS)
+    os.mkfifo("all/pipe.gotp")
+    found = cli("verify", "all", "--trust", "me.pub", "--signature-only", "--json", status=3).lines
+    said = {Path(it["file"]).name: it["message"] for it in found if it["verdict"] == "unchecked"}
+    expected = {
+        "alone.disclosure": "no attestation",
+        "link": "not followed",
+        "pipe.gotp": "not a plain",
+        "x.bundle": "replayed",
+    }
+    assert {name: expected[name] in message for name, message in said.items()} == dict.fromkeys(expected, True)

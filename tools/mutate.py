@@ -16,6 +16,7 @@ FILES = [
     path
     for folder in ("wire", "reading", "trust", "audit", "sources", "api")
     for path in sorted((CORE / folder).glob("*.py"))
+    if path.name != "checking.py"  # which is about files and folders, and no vector is
 ]
 _REJECTS = re.compile(
     r"(?!selftest)(?:raise (Rejected|Unchecked|Refused)\(|yield Breach\("

@@ -55,8 +55,9 @@ def _keyring(given: Given) -> Keyring:
     return keyring
 
 
-def _verifier(given: Given, keyring: Keyring | None = None) -> Verifier:
-    trust = _policy(given) or keyring or _keyring(given)
+def _verifier(given: Given) -> Verifier:
+    # The lists are loaded while they are fresh, as by a verifier that has been running.
+    trust = _policy(given) or _keyring(given | {"now": 0})
     return Verifier(trust, *_model_and_packs(given), clock=lambda: given.get("now", 0))
 
 
@@ -81,7 +82,7 @@ def _forward(given: Given) -> Given:
 
 def _verify(given: Given) -> Given:
     # As in a verifier that has been running for long, the keys were loaded before `now`.
-    verifier = _verifier(given, _keyring(given | {"now": 0}))
+    verifier = _verifier(given)
     result = verifier.verify(_bytes(given["attestation"]), _optional(given, "disclosure"))
     return _REPRODUCED | {"values": result.reading.fixed}
 

@@ -21,6 +21,7 @@ levels = {
     "policy": policy.cases,
     "text-2": additions.text_cases,
     "log-2": additions.log_cases,
+    "exchange-2": additions.exchange_cases,
     "policy-2": additions.policy_cases,
     **({"real": attestations.real_cases} if "--real" in sys.argv else {}),
 }

@@ -12,6 +12,8 @@ from gotp_verifier.wire.attestation import UNIT, Disclosure, LogPlace
 from gotp_verifier.wire.note import write_note
 from gotp_verifier.wire.statements import Alarm, AuditReport, Baseline, Failure, TreeHead
 
+from . import exchange
+from .keys import revocations
 from .kit import REPRODUCED, TIME, case, digest, payload_of, rejected, resigned, seal, unchecked
 from .log import ORIGIN, History, first_block, logged, pairs
 
@@ -32,6 +34,15 @@ def text_cases(kit):
     yield case(
         "unseen-in-version-1", "verify", rejected("malformed"), attestation=good.attestation, disclosure=older, **trust
     )
+
+
+def _expired(kit):
+    return {"revocations": [revocations(kit.alice, kit.carol, expires=TIME)], "now": TIME + 1}
+
+
+def exchange_cases(kit):
+    good = next(exchange.cases(kit))["input"]
+    yield case("transcript-list-expired", "transcript", unchecked("revocations-expired"), **good | _expired(kit))
 
 
 def _watched(kit):
@@ -65,6 +76,11 @@ def log_cases(kit):
         "watched-without-its-pack": (unchecked("pack-unavailable"), {"bundle": watched, "packs": []}),
         "continues-the-empty-log": (REPRODUCED, {"earlier": [note(merkle.EMPTY_ROOT)]}),
         "empty-log-with-a-root": (rejected("history-rewritten"), {"earlier": [note(digest("root"))]}),
+        "earlier-of-a-stranger": (
+            {"verdict": "unusable"},
+            {"earlier": [History(pairs(logged(kit, "vwxyz"))).note(kit.bob)]},
+        ),
+        "list-expired": (unchecked("revocations-expired"), _expired(kit)),
         "proof-left-out": (unchecked("no-proof"), {"earlier": [log.note(kit.alice, 3)]}),
     }
     for name, (expect, given) in bundles.items():
@@ -75,6 +91,14 @@ def log_cases(kit):
     yield case("checkpoint-sixteen-signatures", "checkpoint", {"verdict": "valid"}, checkpoint=witnessed, **trust)
     flooded = kit.file("bundles/flooded.checkpoint", log.note(kit.alice) + 22 * witness)
     yield case("checkpoint-signatures-too-large", "checkpoint", rejected("too-large"), checkpoint=flooded, **trust)
+
+    yield case(
+        "checkpoint-list-expired",
+        "checkpoint",
+        unchecked("revocations-expired"),
+        checkpoint=log.note(kit.alice),
+        **trust | _expired(kit),
+    )
 
     reports = {
         "good": ({"verdict": "signature-only"}, 5, ()),
