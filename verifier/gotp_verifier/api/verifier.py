@@ -14,7 +14,7 @@ import io
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from ..audit import transcript as transcripts
 from ..audit.auditor import Audit
@@ -33,6 +33,7 @@ from ..sources.given import (
     as_checkpoint,
     as_sample,
     as_trust,
+    is_pair,
     stored_bytes,
     with_disclosure,
 )
@@ -158,7 +159,7 @@ class Verifier:
             Unchecked: A revocation list has expired, or the policy needs a pack that is missing.
             InputError: The file cannot be read.
         """
-        signed = self._open(attestation.attestation if isinstance(attestation, Pair) else attestation, Attestation)
+        signed = self._open(attestation.attestation if is_pair(attestation) else cast(Stored, attestation), Attestation)
         if self.policy:
             measurement = signed.payload.measurement
             reading = Reading(self._replayer.pack(measurement.pack), measurement)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeGuard, cast
 
 from ..support import limits
 from ..support.arguments import several
@@ -22,7 +22,6 @@ Stored = bytes | StrPath
 Trust = Policy | Keyring | PublicKey | StrPath | Iterable[PublicKey | StrPath]
 
 
-@runtime_checkable
 class Pair(Protocol):
     """An attestation with its disclosure, as the producer hands them out."""
 
@@ -33,14 +32,19 @@ class Pair(Protocol):
     def disclosure(self) -> bytes: ...
 
 
+def is_pair(given: object) -> TypeGuard[Pair]:
+    return hasattr(given, "attestation") and hasattr(given, "disclosure")
+
+
 def stored_bytes(given: Stored, limit: int) -> bytes:
     return bytes(given) if isinstance(given, bytes | bytearray) else read_head(given, limit)
 
 
 def with_disclosure(attestation: Stored | Pair, disclosure: Stored | None = None) -> tuple[Stored, Stored | None]:
     """The disclosure that is given, or else the one that comes with the attestation or lies beside its file."""
-    if isinstance(attestation, Pair):
+    if is_pair(attestation):
         return attestation.attestation, attestation.disclosure if disclosure is None else disclosure
+    attestation = cast(Stored, attestation)
     if disclosure is not None or isinstance(attestation, bytes | bytearray):
         return attestation, disclosure
     beside = as_path(attestation, "an attestation").with_suffix(".disclosure")
