@@ -5,9 +5,11 @@ import random
 import re
 import shutil
 import sqlite3
+import sys
 from collections import Counter
 from contextlib import closing
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -230,3 +232,47 @@ def test_a_bad_line_costs_only_itself(take, bad, named):
     Path("in.jsonl").write_bytes(b"\n".join([*good[:300], bad, *good[300:]]))
     counts = take("in.jsonl", on_row=lambda row: row.error and refused.append((row.line, named in str(row.error))))
     assert (counts.attested, refused) == (600, [(301, True)])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_daily_job_with_erasures_and_rotation_and_no_ids(take, seed):
+    chance, fresh, expected = random.Random(seed), iter(words(500, seed)), []
+
+    def traffic(count):
+        expected.extend(texts := [chance.choice(["hi", "ok", "yes", *islice(fresh, 3)]) for _ in range(count)])
+        return texts
+
+    take("in.jsonl", texts := traffic(100))
+    erased = chance.sample([at for at, text in enumerate(texts[:-9]) if len(text) > 3], 6)
+    gotp.Log("log.db").erase(erased)
+    expected[:] = [text for at, text in enumerate(texts) if at not in erased]
+    traffic(30)
+    take("in.jsonl", expected, repeats="new")
+    take(Path("in.jsonl").rename("in.jsonl.1"))
+    take("in.jsonl", traffic(30))
+    assert logged_texts() == expected
+
+
+def test_a_pipes_rows_are_known_in_their_file(take, monkeypatch):
+    with write_lines("in.jsonl", [{"text": text} for text in ROWS]).open() as piped:
+        monkeypatch.setattr(sys, "stdin", piped)
+        take("-")
+    gotp.Log("log.db").erase(3)
+    assert take("in.jsonl", [*ROWS, "three", "six"]) == gotp.RowCounts(attested=1, already_there=6, erased=2)
+
+
+def test_one_shared_row_with_a_nested_id_is_asked_about(take):
+    rows = [{"prompt": f"{at}?", "response": {"id": f"r{at}", "choices": [{"text": "!"}]}} for at in range(9)]
+    take(write_lines("a.jsonl", rows[:5]))
+    with pytest.raises(gotp.InputError, match="1 of its rows may be"):
+        take(write_lines("b.jsonl", rows[4:]))
+
+
+def test_two_jobs_across_a_rotation_double_nothing(take):
+    def rotate(_):
+        if Path("in.jsonl").exists():
+            take(Path("in.jsonl").rename("in.jsonl.1"), repeats="old")
+
+    with pytest.raises(gotp.InputError, match="was moved"):
+        take("in.jsonl", words(600), on_row=rotate)
+    assert logged_texts() == words(600)

@@ -13,26 +13,44 @@ from typing import Any, Literal
 from gotp_verifier import InputError, Pack
 from gotp_verifier.reading.reader import Measured
 from gotp_verifier.wire import cbor
+from gotp_verifier.wire.attestation import Turn
 
-from ..log.sources import EARLY
+from ..log.sources import EARLY, Sources
 from ..log.writer import LogWriter
+from ..support.files import is_same_file
 from .inputs import Item
 from .recognising import FileRow, Recognition
 
 Status = Literal["new", "done", "erased"]
 Repeats = Literal["old", "new"]
+# Unlike a user's or a session's id, these belong to one row.
+_OWN_MARKS = ("id", "uuid", "request_id", "message_id", "timestamp", "time", "ts", "created", "created_at")
+
+
+def _digests(sources: Sources, pack: Pack, item: Item, turns: Iterable[Turn]) -> tuple[bytes, bytes]:
+    words = sources.words(turns)
+    return words, sources.digest([words.hex(), item.marks, item.choice, pack.digest.hex()])
 
 
 class PipeIntake:
+    """Its rows are remembered too, since the file that fed the pipe may be logged later."""
+
     def __init__(self, log: LogWriter, pack: Pack) -> None:
-        self._log, self._pack = log, pack
+        self._log, self._pack, self._sources = log, pack, log.sources()
+        self._source = self._sources.add(os.fsencode(os.devnull), b"")
 
     def statuses(self, items: Iterable[Item]) -> Iterator[tuple[Item, Status]]:
         return ((item, "new") for item in items)
 
     def add(self, batch: list[tuple[Item, Measured]]) -> list[dict[str, Any] | InputError | None]:
+        places: list[dict[str, Any] | InputError | None] = []
         with self._log.writing():
-            return [{"index": self._log.add(self._pack, measured)[0]} for _, measured in batch]
+            for item, measured in batch:
+                index, _ = self._log.add(self._pack, measured)
+                digests = _digests(self._sources, self._pack, item, measured.chat.turns)
+                self._sources.add_row(self._source, item.position, index, *digests)
+                places.append({"index": index})
+        return places
 
 
 class FileIntake:
@@ -46,6 +64,7 @@ class FileIntake:
         except ValueError:  # on another drive
             relative = str(absolute)
         self._paths, has_early = (bytes(absolute), os.fsencode(relative)), self._sources.size(EARLY) > 0
+        self._file = path.stat()
         self._rows: dict[int, FileRow] = {}
         self._lines: list[int] = []
         # A file that is damaged part of the way still has its first rows logged. The second reading reports it.
@@ -56,6 +75,7 @@ class FileIntake:
                     self._rows[item.position] = row
         with log.database.transaction():
             self._settle(repeats)
+            self._newest = self._sources.newest()
 
     def statuses(self, items: Iterable[Item]) -> Iterator[tuple[Item, Status]]:
         """Rows that were added since the first reading are left for the next run."""
@@ -76,6 +96,8 @@ class FileIntake:
         with self._log.writing():
             if self._sources.at(*self._paths)[0] != self._source:
                 raise InputError(f"{self._path} was changed and is being logged by another process; run this again")
+            if self._sources.newest() > self._newest and not is_same_file(self._path, self._file):
+                raise InputError(f"{self._path} was moved while another process took up a file; log it by its new name")
             for item, measured in batch:
                 if self._sources.has_row(self._source, item.position):
                     places.append(None)
@@ -88,10 +110,10 @@ class FileIntake:
     def _row(self, item: Item, with_early: bool = False) -> FileRow | None:
         if isinstance(item.turns, InputError):
             return None
-        words = self._sources.words(item.turns)
-        exact = self._sources.digest([words.hex(), item.marks, item.choice, self._pack.digest.hex()])
+        words, exact = _digests(self._sources, self._pack, item, item.turns)
+        has_id = item.id is not None or any(name in _OWN_MARKS for name, _ in item.marks)
         if not with_early:
-            return FileRow(words, exact, item.id is not None)
+            return FileRow(words, exact, has_id)
         line, record = (
             cbor.digest("gotp/line/1", self._paths[0], item.row.line)[:16],
             json.dumps(item.row.record, default=str),
@@ -99,7 +121,7 @@ class FileIntake:
         source = line + cbor.digest("gotp/source/1", line, record, self._pack.digest)[:16]
         place = self._log.database.value("SELECT place FROM private WHERE source = ?", source)
         erased = self._log.database.value("SELECT 1 FROM erased WHERE line = ?", line)
-        return FileRow(words, exact, item.id is not None, self._sources.early_words(item.turns), place, bool(erased))
+        return FileRow(words, exact, has_id, self._sources.early_words(item.turns), place, bool(erased))
 
     def _settle(self, repeats: Repeats | None) -> None:
         states = self._sources.at(*self._paths)

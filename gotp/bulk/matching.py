@@ -73,24 +73,41 @@ class Comparison:
         if same_name and (within := self._one_within_the_other()):
             return within
         # An edit keeps most rows, and in their order. Under the same name, sorting keeps them all.
+        stretches = _anchors(_stretches(old), _stretches(new))
+        runs = list(self._runs({**stretches, **anchors}))
         most = len(anchors) >= 2 and 2 * len(anchors) > (self._size if same_name else max(self._size, self._length))
         in_order = self._rising == len(anchors) - 1 and (same_name or len(anchors) >= _RUN_ANCHORS)
         edited = most and (in_order or (same_name and len(by_content(old, new)) == self._size))
-        stretches = _anchors(_stretches(old), _stretches(new))
+        edited |= (
+            same_name and in_order and len(anchors) >= 2 and 4 * sum(len(run) for run, _ in runs) >= 3 * self._size
+        )
         pairs, taken = dict(anchors) if edited else {}, set(anchors.values() if edited else ())
-        for run, shift in self._runs({**stretches, **anchors}):
+        for run, shift in runs:
             if (edited and any(at in anchors for at in run)) or self._convinces(run, shift, stretches):
                 for at in run:
                     if at not in pairs and at + shift not in taken:
                         pairs[at] = at + shift
                         taken.add(at + shift)
-        return pairs
+        return pairs | self._between(pairs) if edited and in_order else pairs
 
-    def is_suspect(self) -> bool:
+    def _between(self, pairs: Pairs) -> Pairs:
+        """The equal rows that stand between the same two paired ones, or before the first."""
+        found, taken = dict[int, int](), set(pairs.values())
+        for (start, old_start), (end, old_end) in itertools.pairwise([(-1, -1), *sorted(pairs.items())]):
+            if end - start > 1:
+                old = {at: self._old[at] for at in range(old_start + 1, old_end) if at in self._old and at not in taken}
+                found |= (
+                    more := by_content(old, {at: self._new[at] for at in range(start + 1, end) if at in self._new})
+                )
+                taken.update(more.values())
+        return found
+
+    def is_suspect(self, ordered_anchors: int = _ORDERED_ANCHORS) -> bool:
         count = len(self._anchors)
         most = count >= 2 and 2 * count > min(self._size, self._length)
         overlaps = (self._anchors.get(0), self._anchors.get(1)) == (self._size - 2, self._size - 1)
-        return most or overlaps or (count >= _ORDERED_ANCHORS and self._rising >= 0.9 * (count - 1)) or self.is_start()
+        overlaps |= self._length == 1 and self._anchors.get(0) == self._size - 1
+        return most or overlaps or (count >= ordered_anchors and self._rising >= 0.9 * (count - 1)) or self.is_start()
 
     def is_start(self) -> bool:
         """Whether the file begins with all of the source."""

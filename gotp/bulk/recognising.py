@@ -8,6 +8,9 @@ from typing import Literal, NamedTuple
 from ..log.sources import EARLY, KnownRow, Sources
 from .matching import Comparison, Keys, Pairs, by_content
 
+# Release 0.1.0 kept no ids, and mixed the rows of all files, so less is evidence there.
+_EARLY_ANCHORS = 3
+
 
 class FileRow(NamedTuple):
     """`words` and `exact` are as in `KnownRow`. The rest is filled in only for a log that release 0.1.0 wrote to.
@@ -89,7 +92,7 @@ class Recognition:
     def _doubtful(self, source: int, rows: list[KnownRow], related: bool) -> Pairs:
         exact, words = self._sides(rows, "exact"), self._sides(rows, "words")
         equal, alike = by_content(*exact), self._compare(source, words)
-        changed = not self.grown and (related or source in self._states)
+        changed = not self.grown and (related or (source in self._states and not self._sources.was_rotated(source)))
         edited = not self.grown and related and source in self._states
         if edited or self._compare(source, exact).is_suspect() or alike.is_suspect() or alike.certain():
             taken = set(equal.values())
@@ -113,7 +116,7 @@ class Recognition:
     def _doubt_early(self, early: list[KnownRow]) -> None:
         sides = self._early_sides(early)
         related = not self.grown and any(row.place in self._places for row in early)
-        if related or self._compare(EARLY, sides).is_suspect():
+        if related or self._compare(EARLY, sides).is_suspect(_EARLY_ANCHORS):
             self._take(early, by_content(*sides), self.doubtful)
         on_its_line = [at for at, row in self._left.items() if row.line_erased and not self._states]
         blank = [row.position for row in early if row.words is None and row.place not in self._places]
@@ -121,9 +124,8 @@ class Recognition:
 
     def _keep_erased_out(self, shared: list[list[KnownRow]], early: list[KnownRow]) -> None:
         """A row with an erased one's words may be that row, whatever its file. That needs no asking."""
-        for at, row in list(self.doubtful.items()):
-            if row.erased and row.words:
-                self.known[at] = self.doubtful.pop(at)
-        for rows in shared:
-            self._take(rows, by_content(*self._sides((row for row in rows if row.erased), "words")), self.known)
-        self._take(early, by_content(*self._early_sides(row for row in early if row.erased)), self.known)
+        erased = {row.words: row for rows in (*shared, early) for row in rows if row.erased and row.words}
+        for at in [*self._left, *self.doubtful] if erased else ():
+            if found := erased.get(self._file[at].words) or erased.get(self._file[at].early_words or b""):
+                self.known[at] = found
+                self.doubtful.pop(at, None)

@@ -32,7 +32,7 @@ def ready_batches(items: Iterable[T], most: int) -> Iterator[list[T]]:
             for item in items:
                 waiting.put((False, item))
             waiting.put((True, None))
-        except Exception as error:
+        except BaseException as error:  # or the reader would wait for ever
             waiting.put((True, error))
 
     threading.Thread(target=fill, daemon=True).start()

@@ -1,6 +1,7 @@
 """What a log remembers of the files that it was filled from, so that each row is logged once.
 
-A source is one state of one file: which entry stood at each position. A row is known by two short digests, and no text.
+A source is one state of a file, or one run of a pipe: which entry stood at each position. A row is known by two short
+digests, and no text.
 """
 
 import json
@@ -84,6 +85,17 @@ class Sources:
 
     def path(self, source: int) -> bytes:
         return bytes(self._database.value("SELECT path FROM files WHERE source = ?", source))
+
+    def newest(self) -> int:
+        return int(self._database.value("SELECT max(source) FROM files") or EARLY)
+
+    def was_rotated(self, source: int) -> bool:
+        """Whether its last row has since been found under another name."""
+        query = (
+            "SELECT 1 FROM rows JOIN files USING (source) WHERE source > ?1 AND path != ?2"
+            " AND place = (SELECT place FROM rows WHERE source = ?1 ORDER BY position DESC LIMIT 1)"
+        )
+        return bool(self._database.value(query, source, self.path(source)))
 
     def size(self, source: int) -> int:
         return int(self._database.value("SELECT count(*) FROM rows WHERE source = ?", source))

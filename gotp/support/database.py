@@ -5,13 +5,13 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from gotp_verifier import InputError
 
-from .files import PRIVATE, set_mode
+from .files import PRIVATE, is_same_file, set_mode
 
 _WAIT_SECONDS = 120
 
@@ -67,10 +67,8 @@ class Database:
             )
 
     def check_in_place(self) -> None:
-        with suppress(OSError):
-            if not self._file or os.path.samestat(self._file[0].stat(), self._file[1]):
-                return
-        raise InputError(f"{self.path} was moved or replaced while it was in use; start again")
+        if self._file and not is_same_file(*self._file):
+            raise InputError(f"{self.path} was moved or replaced while it was in use; start again")
 
     def check_writable(self) -> None:
         self.check_in_place()

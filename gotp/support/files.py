@@ -31,6 +31,13 @@ def write_report(path: Path, data: bytes, mode: int) -> None:
     write_new(path, data, mode, replace=True)
 
 
+def is_same_file(path: Path, before: os.stat_result) -> bool:
+    try:
+        return os.path.samestat(path.stat(), before)
+    except OSError:
+        return False
+
+
 def set_mode(path: Path, mode: int) -> None:
     with suppress(PermissionError, NotImplementedError):  # FAT has no modes
         path.chmod(mode)

@@ -92,7 +92,7 @@ class Findings:
         if self.unchecked:
             scope = f"{self.unchecked:,} could not be checked, which says nothing against them"
         elif self.whole:
-            scope = "every attestation in the log"
+            scope = "every attestation in the log" + (" was tried" if self.failed else "")
         elif (bound := self.bound) is None:
             scope = "without your `seed` and `checkpoint` the sample may be the operator's choice, so it bounds nothing"
         elif bound > _USEFUL_BOUND:

@@ -8,7 +8,8 @@ from .terminal import emit, say, with_options
 
 def shift_sentence(moved: Json, unit: str = "entry") -> str:
     name = f"{moved['term']} (a failed probe)" if moved["grade"] == "failed" else moved["term"]
-    return f"  {name} moved by about {moved['shift']:+.2f} sd since {unit} {moved['since']:,}; seen at {moved['at']:,}"
+    how = f"moved by about {moved['shift']:+.2f} sd" if moved["shift"] else "shifted, with little change in its mean,"
+    return f"  {name} {how} since {unit} {moved['since']:,}; seen at {moved['at']:,}"
 
 
 def report(verdicts: Iterable[Json], as_json: bool) -> int:
