@@ -3,7 +3,6 @@
 The file is read twice: first to find which of its rows the log has (`recognising`), and then to attest the others.
 """
 
-import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -12,7 +11,6 @@ from typing import Any, Literal
 
 from gotp_verifier import InputError, Pack
 from gotp_verifier.reading.reader import Measured
-from gotp_verifier.wire import cbor
 from gotp_verifier.wire.attestation import Turn
 
 from ..log.sources import EARLY, Sources
@@ -114,14 +112,8 @@ class FileIntake:
         has_id = item.id is not None or any(name in _OWN_MARKS for name, _ in item.marks)
         if not with_early:
             return FileRow(words, exact, has_id)
-        line, record = (
-            cbor.digest("gotp/line/1", self._paths[0], item.row.line)[:16],
-            json.dumps(item.row.record, default=str),
-        )
-        source = line + cbor.digest("gotp/source/1", line, record, self._pack.digest)[:16]
-        place = self._log.database.value("SELECT place FROM private WHERE source = ?", source)
-        erased = self._log.database.value("SELECT 1 FROM erased WHERE line = ?", line)
-        return FileRow(words, exact, has_id, self._sources.early_words(item.turns), place, bool(erased))
+        early = self._sources.early_line(self._paths[0], item.row.line, item.row.record, self._pack.digest)
+        return FileRow(words, exact, has_id, self._sources.early_words(item.turns), *early)
 
     def _settle(self, repeats: Repeats | None) -> None:
         states = self._sources.at(*self._paths)
@@ -131,7 +123,7 @@ class FileIntake:
         self._known = found.known | (found.doubtful if repeats == "old" else {})
         self._source = states[0] if found.grown else self._sources.add(*self._paths)
         for position, row in self._known.items():
-            if not (found.grown and self._sources.has_row(self._source, position)):
+            if position not in found.in_place:
                 self._remember(position, row.place)
         if states and not found.grown:
             self._sources.supersede(states[0], self._source)

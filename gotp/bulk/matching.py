@@ -72,15 +72,10 @@ class Comparison:
             return {at: at for at in old}
         if same_name and (within := self._one_within_the_other()):
             return within
-        # An edit keeps most rows, and in their order. Under the same name, sorting keeps them all.
         stretches = _anchors(_stretches(old), _stretches(new))
         runs = list(self._runs({**stretches, **anchors}))
-        most = len(anchors) >= 2 and 2 * len(anchors) > (self._size if same_name else max(self._size, self._length))
         in_order = self._rising == len(anchors) - 1 and (same_name or len(anchors) >= _RUN_ANCHORS)
-        edited = most and (in_order or (same_name and len(by_content(old, new)) == self._size))
-        edited |= (
-            same_name and in_order and len(anchors) >= 2 and 4 * sum(len(run) for run, _ in runs) >= 3 * self._size
-        )
+        edited = self._is_edited(same_name, in_order, sum(len(run) for run, _ in runs))
         pairs, taken = dict(anchors) if edited else {}, set(anchors.values() if edited else ())
         for run, shift in runs:
             if (edited and any(at in anchors for at in run)) or self._convinces(run, shift, stretches):
@@ -90,15 +85,25 @@ class Comparison:
                         taken.add(at + shift)
         return pairs | self._between(pairs) if edited and in_order else pairs
 
+    def _is_edited(self, same_name: bool, in_order: bool, rows_in_runs: int) -> bool:
+        """An edit keeps most rows, and in their order. Under the same name, sorting keeps them all."""
+        count = len(self._anchors)
+        if count < 2:
+            return False
+        if not same_name:
+            return in_order and 2 * count > max(self._size, self._length)
+        if in_order:
+            return 2 * count > self._size or 4 * rows_in_runs >= 3 * self._size
+        return 2 * count > self._size and len(by_content(self._old, self._new)) == self._size
+
     def _between(self, pairs: Pairs) -> Pairs:
         """The equal rows that stand between the same two paired ones, or before the first."""
         found, taken = dict[int, int](), set(pairs.values())
         for (start, old_start), (end, old_end) in itertools.pairwise([(-1, -1), *sorted(pairs.items())]):
             if end - start > 1:
                 old = {at: self._old[at] for at in range(old_start + 1, old_end) if at in self._old and at not in taken}
-                found |= (
-                    more := by_content(old, {at: self._new[at] for at in range(start + 1, end) if at in self._new})
-                )
+                more = by_content(old, {at: self._new[at] for at in range(start + 1, end) if at in self._new})
+                found |= more
                 taken.update(more.values())
         return found
 

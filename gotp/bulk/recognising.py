@@ -30,7 +30,8 @@ class FileRow(NamedTuple):
 class Recognition:
     """`known` has the old row at each position, and `doubtful` the rows that may be old.
 
-    `states` are those of the file of this name. It has `grown` if each row of the latest is still in its place.
+    `states` are those of the file of this name. It has `grown` if each row of the latest is still in its place,
+    and `in_place` then has their positions.
     """
 
     def __init__(self, sources: Sources, file: Mapping[int, FileRow], states: list[int]) -> None:
@@ -47,6 +48,7 @@ class Recognition:
         )
         if self.grown:
             self._take(latest, {row.position: row.position for row in latest}, self.known)
+        self.in_place = set(self.known)
         shared = sources.sharing(row.words for row in self._left.values())
         early = sources.rows(EARLY) if self._left else []
         for source, rows in shared.items():

@@ -74,6 +74,13 @@ class Sources:
     def early_words(self, turns: Iterable[Turn]) -> bytes:
         return self.digest([_TAGGED.sub("", turn.text) for turn in turns if turn.role != "system"])
 
+    def early_line(self, path: bytes, number: int, record: Any, pack: bytes) -> tuple[int | None, bool]:
+        """The entry that 0.1.0 made of this record on this line, and whether it erased the line's entry."""
+        line = cbor.digest("gotp/line/1", path, number)[:16]
+        source = line + cbor.digest("gotp/source/1", line, json.dumps(record, default=str), pack)[:16]
+        place = self._database.value("SELECT place FROM private WHERE source = ?", source)
+        return place, bool(self._database.value("SELECT 1 FROM erased WHERE line = ?", line))
+
     def add(self, path: bytes, relative: bytes) -> int:
         """`relative` is the path from the log's folder."""
         return int(self._database.value("INSERT INTO files VALUES (NULL, ?, ?) RETURNING source", path, relative))
