@@ -230,3 +230,10 @@ def test_no_reply_is_signed_with_a_chunk_missing(between, expected):
     read = [item.turns for item in read_items(Path("in.jsonl"), None, ())]
     assert [turns[-1].text for turns in read if isinstance(turns, tuple)] == expected
     assert len(read) == (1 if expected else 2)
+
+
+def test_a_label_is_named_at_any_depth():
+    response = {"notes": "slow reply", "choices": [{"message": REPLY, "category": "travel"}]}
+    path = write_lines("in.jsonl", [{"source": "web", "request": {"messages": [ASK]}, "response": response}])
+    (item,) = read_items(path, None, ())
+    assert sorted(item.unread) == ["category", "notes", "source"]

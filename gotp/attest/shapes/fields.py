@@ -66,9 +66,13 @@ class Fields:
             raise InputError(f"{what} must be an object, not a {type(values).__name__}")
         self._left = {name: value for name, value in values.items() if value is not None and name not in ignored}
         self.what, self.ignored, self.taken = what, ignored, dict[str, Any]()
+        # Those of the whole record, at any depth.
+        self.labels: list[str] = []
 
     def inner(self, values: Any, what: str) -> "Fields":
-        return Fields(values, what, self.ignored)
+        inner = Fields(values, what, self.ignored)
+        inner.labels = self.labels
+        return inner
 
     def peek(self, name: str) -> Any:
         return self._left.get(name)
@@ -90,11 +94,10 @@ class Fields:
             if (holds_anything(value) if name in CONVERSATION_FIELDS else not _is_bookkeeping(name, value))
         ]
 
-    def finish_record(self) -> list[str]:
-        """The labels that it has."""
+    def finish_record(self) -> None:
         unread = self.unread()
         self.refuse([name for name in unread if name not in LABELS])
-        return unread
+        self.labels += [name for name in unread if name not in self.labels]
 
     def finish_message(self) -> None:
         unknown = (name for name in self._left if name not in _ON_A_MESSAGE and not is_id_or_time(name))

@@ -37,8 +37,9 @@ def read_record(record: Mapping[str, Any], ignored: Collection[str] = ()) -> Rea
     replies = _replies(top, request) or _replies(requests[-1], request)
     if not (asked or replies):
         raise InputError('expected "text" (a string), "messages" (a list), or another shape that the reference lists')
-    labels = [name for fields in requests for name in fields.finish_record()]
-    return ReadRecord([[*asked, *reply] for reply in replies] or [asked], labels)
+    for fields in requests:
+        fields.finish_record()
+    return ReadRecord([[*asked, *reply] for reply in replies] or [asked], top.labels)
 
 
 def _plain(top: Fields) -> ReadRecord:
