@@ -137,6 +137,19 @@ def fill(cli, key):
     return add
 
 
+@pytest.fixture
+def take(tiny_model, key):
+    """Logs a file, which it first writes if it is given texts."""
+
+    def run(name, texts=None, log="log.db", **settings):
+        if texts is not None:
+            Path(name).parent.mkdir(exist_ok=True)
+            write_lines(name, [{"text": text} for text in texts])
+        return gotp.attest_file(name, tiny_model, TINY_PACK, log=log, **{"key": key} | settings)
+
+    return run
+
+
 def logged_texts(path="log.db"):
     """The last turn of each entry that still has its text."""
     with closing(sqlite3.connect(path)) as database:

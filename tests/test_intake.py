@@ -21,19 +21,6 @@ from .conftest import RELEASES, TINY, TINY_PACK, logged_texts, words, write_line
 ROWS = ["one", "two", "ok", "three", "ok", "four", "five"]
 
 
-@pytest.fixture
-def take(tiny_model, key):
-    """Logs a file, which it first writes if it is given texts."""
-
-    def run(name, texts=None, log="log.db", **settings):
-        if texts is not None:
-            Path(name).parent.mkdir(exist_ok=True)
-            write_lines(name, [{"text": text} for text in texts])
-        return gotp.attest_file(name, tiny_model, TINY_PACK, log=log, **{"key": key} | settings)
-
-    return run
-
-
 def on_disk():
     return b"".join(path.read_bytes() for path in Path().glob("log.db*"))
 
@@ -208,7 +195,10 @@ def test_a_log_of_the_first_release_knows_its_rows_after_a_move(take):
     before = gotp.Log("erased.db").checkpoint()
     with Path("rows.jsonl").open("a") as file:
         file.write('{"text": "new"}\n')
-    assert take("rows.jsonl", log="erased.db", key="peer.key") == gotp.RowCounts(1, 3, 0, 1)
+    # Another text may stand where the erased one did.
+    with pytest.raises(gotp.InputError, match=r"1 of its rows .* line 2"):
+        take("rows.jsonl", log="erased.db", key="peer.key")
+    assert take("rows.jsonl", log="erased.db", key="peer.key", repeats="old") == gotp.RowCounts(1, 3, 0, 1)
     assert logged_texts("erased.db") == ["kept", "Oui.", "kept", "new"]
     verifier = gotp.Verifier(gotp.SigningKey.load("peer.key").public, TINY[1], TINY_PACK)
     findings = gotp.audit("erased.db", verifier, "me.key", earlier=before).findings

@@ -19,6 +19,7 @@ from gotp.conformance.runner import words_of
 from gotp.log.export import Export
 from gotp.support.files import write_new
 from gotp_verifier.model.tokens import Tokenizer
+from gotp_verifier.sources import models
 
 from .conftest import MODELS, TINY, TINY_PACK, TRUST, words, write_policy
 
@@ -159,3 +160,8 @@ def test_a_prompt_that_is_left_is_no_alarm(cli, monkeypatch):
     monkeypatch.setattr(gotp.SigningKey, "load", lambda *_: input())
     monkeypatch.setattr(sys, "stdin", io.StringIO())
     cli("attest", "hi", *SIGNED, status=130)
+
+
+def test_no_bar_is_drawn_when_nothing_is_fetched(real_model, capfd):
+    assert models._download(gotp.DEFAULT_MODEL) == real_model.files.folder
+    assert capfd.readouterr().err == ""

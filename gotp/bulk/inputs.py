@@ -1,6 +1,7 @@
 """A file's rows as the conversations to attest."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from ..attest.shapes.fields import is_id_or_time
 from ..attest.shapes.records import read_record
 from .lines import Row
 from .records import Format, read_rows
+from .tables import UNNAMED_INDEX
 
 
 class Item(NamedTuple):
@@ -51,13 +53,18 @@ def _items(row: Row, ignored: Collection[str]) -> list[Item]:
         return [Item(row, error, id=row_id)]
 
 
-def _marks(record: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    for name, value in record.items():
-        if isinstance(value, dict):
-            yield from _marks(value)
-        # `row_id` is a table's own count of its rows, which moves when one is deleted.
-        elif is_id_or_time(name) and name != "row_id" and value is not None:
-            yield name.lower(), str(value)
+def _marks(value: Any, within: str | None = None) -> Iterator[tuple[str, str]]:
+    """At any depth. `within` is the id or the time that the value is, or is part of."""
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            # A table's own count of its rows moves when one is deleted, and a tool's fields are not the row's.
+            if name not in ("tools", "functions") and not (name == UNNAMED_INDEX and str(inner).isdigit()):
+                yield from _marks(inner, within or (name.lower() if is_id_or_time(name) else None))
+    elif isinstance(value, list):
+        yield from (mark for inner in value for mark in _marks(inner, within))
+    elif within and value is not None:
+        # Each program that exports a time writes it in its own way.
+        yield within, re.sub(r"(?<=\d)T(?=\d\d:)", " ", str(value))
 
 
 def telling_unread(items: Iterable[Item]) -> Iterator[Item]:

@@ -4,6 +4,7 @@ The file is read twice: first to find which of its rows the log has (`recognisin
 """
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -17,12 +18,13 @@ from ..log.sources import EARLY, Sources
 from ..log.writer import LogWriter
 from ..support.files import is_same_file
 from .inputs import Item
+from .matching import only_once
 from .recognising import FileRow, Recognition
 
 Status = Literal["new", "done", "erased"]
 Repeats = Literal["old", "new"]
 # Unlike a user's or a session's id, these belong to one row.
-_OWN_MARKS = ("id", "uuid", "request_id", "message_id", "timestamp", "time", "ts", "created", "created_at")
+_OWN_MARKS = {"id", "custom_id", "uuid", "request_id", "message_id", "timestamp", "time", "ts", "created", "created_at"}
 
 
 def _digests(sources: Sources, pack: Pack, item: Item, turns: Iterable[Turn]) -> tuple[bytes, bytes]:
@@ -65,15 +67,22 @@ class FileIntake:
         self._file = path.stat()
         self._rows: dict[int, FileRow] = {}
         self._lines: list[int] = []
+        names, counts = dict[int, frozenset[str]](), Counter[tuple[str, str]]()
         # A file that is damaged part of the way still has its first rows logged. The second reading reports it.
         with suppress(InputError):
             for item in items:
                 self._lines.append(item.row.line)
                 if row := self._row(item, has_early):
                     self._rows[item.position] = row
+                    names[item.position] = frozenset(name for name, _ in item.marks)
+                    counts.update(set(item.marks) if (item.choice or 1) == 1 else ())
+        # Whatever its name, a mark that no two rows share belongs to one row.
+        own = {name for name, _ in counts} - {name for (name, _), count in counts.items() if count > 1} | _OWN_MARKS
+        self._rows = {at: row._replace(has_id=bool(names[at] & own)) for at, row in self._rows.items()}
+        self._once = only_once((at, row.exact) for at, row in self._rows.items())
         with log.database.transaction():
             self._settle(repeats)
-            self._newest = self._sources.newest()
+            self._newest, self._seen_size = self._sources.newest(), log.head().size
 
     def statuses(self, items: Iterable[Item]) -> Iterator[tuple[Item, Status]]:
         """Rows that were added since the first reading are left for the next run."""
@@ -91,11 +100,13 @@ class FileIntake:
     def add(self, batch: list[tuple[Item, Measured]]) -> list[dict[str, Any] | InputError | None]:
         """None for a row that another process has logged meanwhile."""
         places: list[dict[str, Any] | InputError | None] = []
-        with self._log.writing():
+        with self._log.writing() as frontier:
             if self._sources.at(*self._paths)[0] != self._source:
                 raise InputError(f"{self._path} was changed and is being logged by another process; run this again")
             if self._sources.newest() > self._newest and not is_same_file(self._path, self._file):
                 raise InputError(f"{self._path} was moved while another process took up a file; log it by its new name")
+            if self._has_a_rival():
+                raise InputError(f"another process is logging the rows of {self._path}; run this again once it ends")
             for item, measured in batch:
                 if self._sources.has_row(self._source, item.position):
                     places.append(None)
@@ -103,17 +114,23 @@ class FileIntake:
                 index, _ = self._log.add(self._pack, measured)
                 self._remember(item.position, index)
                 places.append({"index": index})
+            self._seen_size = frontier.size
         return places
+
+    def _has_a_rival(self) -> bool:
+        """Whether what others have logged since the last commit looks like this file under another name."""
+        arrived = self._sources.logged_since(self._seen_size, self._source)
+        in_place = all(row.position in self._rows and self._rows[row.position].exact == row.exact for row in arrived)
+        return bool(arrived) and (in_place or 2 * sum(row.exact in self._once for row in arrived) > len(arrived))
 
     def _row(self, item: Item, with_early: bool = False) -> FileRow | None:
         if isinstance(item.turns, InputError):
             return None
         words, exact = _digests(self._sources, self._pack, item, item.turns)
-        has_id = item.id is not None or any(name in _OWN_MARKS for name, _ in item.marks)
         if not with_early:
-            return FileRow(words, exact, has_id)
+            return FileRow(words, exact)
         early = self._sources.early_line(self._paths[0], item.row.line, item.row.record, self._pack.digest)
-        return FileRow(words, exact, has_id, self._sources.early_words(item.turns), *early)
+        return FileRow(words, exact, False, self._sources.early_words(item.turns), *early)
 
     def _settle(self, repeats: Repeats | None) -> None:
         states = self._sources.at(*self._paths)

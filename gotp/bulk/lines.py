@@ -129,11 +129,15 @@ def parse_json(text: str) -> Any:
         return InputError("the JSON is nested too deeply, or has too long a number")
 
 
+def _is_message(item: Any) -> bool:
+    return isinstance(item, dict) and "role" in item and "text" not in item
+
+
 def as_record(value: Any) -> dict[str, Any] | InputError:
     """A bare list of messages is a chat."""
     if isinstance(value, InputError):
         return value
-    if isinstance(value, list) and value and all(isinstance(item, dict) and "role" in item for item in value):
+    if isinstance(value, list) and value and all(map(_is_message, value)):
         value = {"messages": value}
     if not isinstance(value, dict):
         return InputError("expected a JSON object")

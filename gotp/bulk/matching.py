@@ -23,7 +23,7 @@ _STRETCH = 16
 _ORDERED_ANCHORS = 7
 
 
-def _only_once(keys: Iterable[tuple[int, K]]) -> dict[K, int]:
+def only_once(keys: Iterable[tuple[int, K]]) -> dict[K, int]:
     found: dict[K, int] = {}
     for position, key in keys:
         found[key] = -1 if key in found else position
@@ -31,8 +31,8 @@ def _only_once(keys: Iterable[tuple[int, K]]) -> dict[K, int]:
 
 
 def _anchors(old: Iterable[tuple[int, K]], new: Iterable[tuple[int, K]]) -> Pairs:
-    there = _only_once(old)
-    return {position: there[key] for key, position in _only_once(new).items() if key in there}
+    there = only_once(old)
+    return {position: there[key] for key, position in only_once(new).items() if key in there}
 
 
 def _stretches(keys: Keys) -> Iterator[tuple[int, int]]:
@@ -111,7 +111,7 @@ class Comparison:
         count = len(self._anchors)
         most = count >= 2 and 2 * count > min(self._size, self._length)
         overlaps = (self._anchors.get(0), self._anchors.get(1)) == (self._size - 2, self._size - 1)
-        overlaps |= self._length == 1 and self._anchors.get(0) == self._size - 1
+        overlaps |= count == self._length
         return most or overlaps or (count >= ordered_anchors and self._rising >= 0.9 * (count - 1)) or self.is_start()
 
     def is_start(self) -> bool:

@@ -21,7 +21,7 @@ class FileRow(NamedTuple):
 
     words: bytes
     exact: bytes
-    has_id: bool
+    has_id: bool = False
     early_words: bytes | None = None
     early_place: int | None = None
     line_erased: bool = False
@@ -38,7 +38,9 @@ class Recognition:
         self._sources, self._file, self._states = sources, file, states
         self.known: dict[int, KnownRow] = {}
         self.doubtful: dict[int, KnownRow] = {}
-        self._left, self._places = dict(file), set[int]()
+        self._left = dict(file)
+        # From each entry that is accounted for to its position in the file.
+        self._places: dict[int, int] = {}
         self._positions = defaultdict[bytes | None, list[int]](list)
         for at, row in file.items():
             self._positions[row.words].append(at)
@@ -59,6 +61,7 @@ class Recognition:
         related = {source for source, rows in shared.items() if any(row.place in self._places for row in rows)}
         for source, rows in shared.items():
             self._take(rows, self._doubtful(source, rows, source in related), self.doubtful)
+        self._doubt_joined(shared)
         self._doubt_early(early)
         self._keep_erased_out([*shared.values()], early)
 
@@ -66,7 +69,7 @@ class Recognition:
         by_position = {row.position: row for row in rows} if pairs else {}
         for at, there in pairs.items():
             into[at] = by_position[there]
-            self._places.add(into[at].place)
+            self._places[into[at].place] = at
             del self._left[at]
 
     def _sides(self, rows: Iterable[KnownRow], key: Literal["words", "exact"]) -> tuple[Keys, Keys]:
@@ -93,24 +96,45 @@ class Recognition:
 
     def _doubtful(self, source: int, rows: list[KnownRow], related: bool) -> Pairs:
         exact, words = self._sides(rows, "exact"), self._sides(rows, "words")
-        equal, alike = by_content(*exact), self._compare(source, words)
+        equal = by_content(*exact)
+        taken = set(equal.values())
+        rest = (
+            {there: key for there, key in words[0].items() if there not in taken},
+            {at: key for at, key in words[1].items() if at not in equal},
+        )
         changed = not self.grown and (related or (source in self._states and not self._sources.was_rotated(source)))
         edited = not self.grown and related and source in self._states
-        if edited or self._compare(source, exact).is_suspect() or alike.is_suspect() or alike.certain():
-            taken = set(equal.values())
-            old = {there: key for there, key in words[0].items() if there not in taken}
-            return equal | by_content(old, {at: key for at, key in words[1].items() if at not in equal})
-        return {at: there for at, there in equal.items() if changed or self._file[at].has_id}
+        suspect = edited or self._compare(source, exact).is_suspect()
+        # Where some rows agree in their own ids, the rows with other ids need evidence of their own.
+        agreeing = (*equal, *(self._places[row.place] for row in rows if row.place in self._places))
+        same_ids = any(self._file[at].has_id for at in agreeing)
+        alike = self._compare(source, rest if same_ids else words)
+        if (suspect and not same_ids) or alike.is_suspect() or alike.certain():
+            return equal | by_content(*rest)
+        return {at: there for at, there in equal.items() if suspect or changed or self._file[at].has_id}
+
+    def _doubt_joined(self, shared: dict[int, list[KnownRow]]) -> None:
+        """A file of one row is no evidence alone, but several of them may have been joined into this one."""
+        singles = [
+            rows
+            for source, rows in shared.items()
+            if self._sources.size(source) == 1 and not self._sources.is_elsewhere(source, rows[0].place)
+        ]
+        if len({rows[0].words for rows in singles}) > 1:
+            for rows in singles:
+                self._take(rows, by_content(*self._sides(rows, "exact")), self.doubtful)
 
     def _find_early(self, early: list[KnownRow]) -> None:
         positions = {row.place: row.position for row in early if row.place not in self._places}
         hashed = {at: positions[row.early_place] for at, row in self._left.items() if row.early_place in positions}
         pairs = hashed | self._compare(EARLY, self._early_sides(early)).certain(moved=True)
         pairs = {at: there for there, at in {there: at for at, there in (pairs | hashed).items()}.items()}
-        # Nothing of an erased row was kept, so it is known only by the rows on both sides of it.
+        # Nothing of an erased row was kept, so it is known only by its line and the rows on both sides of it.
         blank = {row.position for row in early if row.words is None}
         sure = [at for at, there in pairs.items() if there not in blank]
-        between = range(min(sure, default=0), max(sure, default=0))
+        between = {
+            at for at in range(min(sure, default=0), max(sure, default=0)) if at in pairs and self._file[at].line_erased
+        }
         self._take(early, {at: there for at, there in pairs.items() if there not in blank or at in between}, self.known)
         edges = {at: there for at, there in pairs.items() if at in self._left}
         self._take(early, edges, self.doubtful)
@@ -118,8 +142,10 @@ class Recognition:
     def _doubt_early(self, early: list[KnownRow]) -> None:
         sides = self._early_sides(early)
         related = not self.grown and any(row.place in self._places for row in early)
-        if related or self._compare(EARLY, sides).is_suspect(_EARLY_ANCHORS):
-            self._take(early, by_content(*sides), self.doubtful)
+        equal = by_content(*sides)
+        all_of_one = len(equal) in (len(self._file), sum(row.words is not None for row in early))
+        if related or all_of_one or self._compare(EARLY, sides).is_suspect(_EARLY_ANCHORS):
+            self._take(early, equal, self.doubtful)
         on_its_line = [at for at, row in self._left.items() if row.line_erased and not self._states]
         blank = [row.position for row in early if row.words is None and row.place not in self._places]
         self._take(early, dict(zip(on_its_line, blank)), self.doubtful)

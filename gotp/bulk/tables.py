@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import logging
 import re
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -22,7 +23,12 @@ _JSON_CELLS = {
     "request": r"\s*\{",
     "response": r"(?s)\s*[\[{].*[\"'](choices|role)[\"']\s*:",
 }
+# The name given to the column that pandas writes first.
+UNNAMED_INDEX = "unnamed_id"
 _QUOTED = re.compile(r'"([^"]|"")*"')
+
+
+_logger = logging.getLogger(__name__)
 
 
 def _header(text: str, tabs: bool) -> tuple[str, list[str]]:
@@ -45,16 +51,24 @@ def check_columns(path: Path, names: list[str]) -> None:
 
 def read_table(path: Path, lines: Iterator[Line], tabs: bool) -> Iterator[Row]:
     csv.field_size_limit(LONGEST_LINE)
+    above: list[int] = []
     for line in itertools.islice(lines, _HEADER_WITHIN):
         delimiter, names = _header(line.text, tabs)
-        if _KEYS & set(names):
+        filled = sum(map(bool, names))
+        if not _KEYS & set(names):
+            above += [filled] if filled else []
+        elif filled > 1 and filled in above:
+            break  # these are rows of a table, and one of them happens to say "text"
+        else:
+            if above:
+                _logger.warning("%s: what stands above the header on line %d is not read.", path, line.number)
             if line.fault:
                 raise InputError(f"{path} line {line.number}: {line.fault}")
             check_columns(path, names)
             return _Table(
                 lines, delimiter, names, spaced=len(names) > 1 and line.text.count(f"{delimiter} ") == len(names) - 1
             ).rows()
-    raise InputError(f"{path} has no column called text; add a header row that names it")
+    raise InputError(f"{path} has no column called text in its first row; add a header row that names it")
 
 
 def with_json_cells(record: dict[str, Any]) -> dict[str, Any] | InputError:
@@ -98,12 +112,18 @@ class _Table:
                 yield Row(taken[0].number, fault)
             elif isinstance(cells, InputError):
                 yield Row(taken[0].number, cells)
-            elif any(cell.strip() for cell in cells) and not self._is_header_again(cells):
+            elif any(cell.strip() for cell in cells) and not self._take_header(cells):
                 yield Row(taken[0].number, self._record(cells))
 
-    def _is_header_again(self, cells: list[str]) -> bool:
-        """As where files were joined."""
-        return len(cells) > 1 and [cell.strip("\ufeff ").lower() for cell in cells] == self._names
+    def _take_header(self, cells: list[str]) -> bool:
+        """Where files were joined, the next header may order its columns otherwise, or have more or fewer."""
+        names = [cell.strip("\ufeff ").lower() for cell in cells]
+        named = [name for name in names if name]
+        again = len(names) > 1 and (names == self._names or len(set(named) & set(self._names)) > 1)
+        if again and _KEYS & set(named) and len(set(named)) == len(named):
+            self._names = names
+            return True
+        return False
 
     def _feed(self, taken: list[Line]) -> Iterator[str]:
         while line := self._again.popleft() if self._again else next(self._lines, None):
@@ -126,7 +146,7 @@ class _Table:
             return InputError(f"more cells than the header has; quote texts that hold {self._delimiter!r}")
         # A column with no name is said to be unread like any other, unless it is the index that pandas writes first.
         names = [name or f"column_{at + 1}" for at, name in enumerate(self._names)]
-        names[0] = "row_id" if self._names[0] in ("", "unnamed: 0") else names[0]
+        names[0] = UNNAMED_INDEX if self._names[0] in ("", "unnamed: 0") else names[0]
         record: dict[str, Any] = {name: cell for name, cell in zip(names, cells) if cell}
         if "text" in names and not _KEYS & record.keys():
             record["text"] = ""

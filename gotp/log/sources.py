@@ -111,6 +111,14 @@ class Sources:
         query = f"SELECT {_ROW} FROM rows WHERE source = ? ORDER BY position"
         return list(map(KnownRow._make, self._database.rows(query, source)))
 
+    def logged_since(self, place: int, but: int) -> list[KnownRow]:
+        """The rows of the entries from this place on, apart from one source's."""
+        query = f"SELECT {_ROW} FROM rows INDEXED BY rows_by_place WHERE place >= ? AND source != ?"
+        return list(map(KnownRow._make, self._database.rows(query, place, but)))
+
+    def is_elsewhere(self, source: int, place: int) -> bool:
+        return bool(self._database.value("SELECT 1 FROM rows WHERE place = ? AND source != ?", place, source))
+
     def sharing(self, words: Iterable[bytes]) -> dict[int, list[KnownRow]]:
         """The rows with any of these words, by source, from the latest."""
         wanted, found = list(set(words)), defaultdict(list)

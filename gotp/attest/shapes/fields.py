@@ -13,7 +13,7 @@ _ID_OR_TIME = re.compile(
 # On a message or a part of one. None of these is shown to a model or written by it.
 _ON_A_MESSAGE = frozenset({
     "type", "status", "index", "weight", "cache_control", "signature", "logprobs", "model", "usage",
-    "finish_reason", "stop_reason", "stop_sequence", "caller", "parsed",
+    "finish_reason", "stop_reason", "stop_sequence", "caller",
 })  # fmt: skip
 # On a whole request, response or row: settings and bookkeeping.
 _ON_A_RECORD = _ON_A_MESSAGE | {
@@ -39,7 +39,18 @@ _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?|true|false", re.IGNORECASE)
 
 
 def is_id_or_time(name: object) -> bool:
-    return bool(_ID_OR_TIME.fullmatch(re.sub(r"(?<=[a-z])(?=[A-Z])|[ -]", "_", str(name)).lower()))
+    return bool(_ID_OR_TIME.fullmatch(re.sub(r"(?<=[a-z])(?=[A-Z])|[ @-]", "_", str(name)).lower()))
+
+
+def is_prose(value: Any) -> bool:
+    """Words, which no id or time is, whatever its field is called."""
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(is_prose, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, str) and not re.search(r"\d", value) and (" " in value.strip() or not value.isascii())
+
+
+def _is_mark(name: str, value: Any) -> bool:
+    return is_id_or_time(name) and not is_prose(value)
 
 
 def holds_words(value: Any) -> bool:
@@ -55,7 +66,7 @@ def holds_anything(value: Any) -> bool:
 
 
 def _is_bookkeeping(name: str, value: Any) -> bool:
-    return name in _ON_A_RECORD or is_id_or_time(name) or not holds_words(value)
+    return name in _ON_A_RECORD or _is_mark(name, value) or not holds_words(value)
 
 
 class Fields:
@@ -100,7 +111,9 @@ class Fields:
         self.labels += [name for name in unread if name not in self.labels]
 
     def finish_message(self) -> None:
-        unknown = (name for name in self._left if name not in _ON_A_MESSAGE and not is_id_or_time(name))
+        unknown = (
+            name for name, value in self._left.items() if name not in _ON_A_MESSAGE and not _is_mark(name, value)
+        )
         self.refuse([name for name in unknown if self._left[name] and holds_anything(self._left[name])])
 
     def refuse(self, names: list[str]) -> None:

@@ -108,6 +108,8 @@ def _message(fields: Fields) -> list[ChatMessage]:
         and "".join(str(isinstance(part, Mapping) and part.get("text")) for part in details) in thoughts
     ):
         fields.take("reasoning_details")
+    if content:
+        fields.take("parsed")  # the SDK's copy of it
     calls = [_tool_call(fields.inner(call, "a tool call")) for call in fields.take("tool_calls", list) or ()]
     if legacy := fields.take("function_call"):
         calls.append(_tool_call(fields.inner({"function": legacy}, "a tool call")))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gotp_verifier import InputError
 from gotp_verifier.wire.attestation import Role
 
-from .fields import CONVERSATION_FIELDS, Fields
+from .fields import CONVERSATION_FIELDS, Fields, is_prose
 from .messages import MESSAGE_FIELDS, ROLES, ChatMessage, read_messages, read_parts
 from .streams import join_chunks
 
@@ -72,7 +72,7 @@ def _prompt(request: Fields) -> list[ChatMessage]:
     # Beside a prompt, OpenAI's `user` is a person's id. Alone, it is the prompt.
     if not any(message.role == "user" for message in chat):
         return chat + _said("user", request.take("user", str), request)
-    if " " not in str(request.peek("user")):
+    if " " not in str(request.peek("user")) and not is_prose(request.peek("user")):
         request.take("user")
     if any(message.parts == (request.peek("prompt"),) for message in chat):
         request.take("prompt")

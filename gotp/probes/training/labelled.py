@@ -23,6 +23,7 @@ from ...attest.shapes.fields import CONVERSATION_FIELDS, is_id_or_time
 from ...attest.shapes.records import read_record
 from ...bulk.lines import COMPRESSED
 from ...bulk.records import read_rows
+from ...bulk.tables import UNNAMED_INDEX
 from .dataset import ABSENT, OPPOSED, PRESENT, Dataset, Example
 
 MAX_ROWS = 50_000
@@ -36,7 +37,7 @@ _WORDS = {
 # As R, pandas and spreadsheets write a missing value.
 _BLANK = ("na", "n/a", "#n/a", "nan", "null", "<na>")
 _CLASS = re.compile(r"-?\d+|[^\W\d][\w'/&.+-]*( [\w'/&.+-]+){0,3}")
-_OWN_COLUMNS = {"group", "voice", "tradition", "paraphrase", "refusal", "id", "notes", "row_id"}
+_OWN_COLUMNS = {"group", "voice", "tradition", "paraphrase", "refusal", "id", "notes", "row_id", UNNAMED_INDEX}
 
 # A term, and its opposite if it has one.
 Taxonomy = dict[str, str | None]

@@ -21,5 +21,5 @@ def code_points(characters: str) -> list[str]:
 
 
 def quoted_field(name: object) -> str:
-    """A column's name may also be two short words."""
-    return repr(name) if re.fullmatch(r"\w[\w.:-]{0,15}( [\w.:()-]{1,15})", str(name)) else quoted_name(name)
+    """A column's name may also be a few short words."""
+    return repr(name) if re.fullmatch(r"[\w@$][\w.:-]{0,15}( [\w.:()-]{1,15}){0,2}", str(name)) else quoted_name(name)

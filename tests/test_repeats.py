@@ -1,0 +1,149 @@
+"""Rows that may be old are known or asked about, and the user's answer is right for them all."""
+
+import gzip
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import gotp
+
+from .conftest import RELEASES, logged_texts, words, write_lines
+
+MARKS = {
+    "id": lambda at: {"id": f"u{at}", "timestamp": at},
+    "any other name": lambda at: {"eventId": f"u{at}"},
+    "row_id": lambda at: {"row_id": at},
+    "Mongo": lambda at: {"_id": {"$oid": f"u{at}"}},
+    "Elastic": lambda at: {"@timestamp": f"2027-01-01T00:00:00.{at:03}Z"},
+}
+
+
+def asked(take, name, count, **settings):
+    with pytest.raises(gotp.InputError, match=f"since {count} of its rows may be"):
+        take(name, **settings)
+    return take(name, repeats="old", **settings)
+
+
+@pytest.mark.parametrize("overlap", [1, 2])
+@pytest.mark.parametrize("marks", MARKS.values(), ids=MARKS)
+def test_exports_that_overlap_are_asked_about_only_there(take, marks, overlap):
+    texts = ["thanks" if at % 5 == 2 else f"row {at}" for at in range(100)]
+    rows = [{"text": text} | marks(at) for at, text in enumerate(texts)]
+    take(write_lines("a.jsonl", rows[:50]))
+    asked(take, write_lines("b.jsonl", rows[50 - overlap :]), overlap)
+    assert logged_texts() == texts
+
+
+@pytest.mark.parametrize("inside", [False, True])
+@pytest.mark.parametrize("marks", MARKS.values(), ids=MARKS)
+def test_the_same_words_under_other_ids_are_not_taken_for_a_copy(take, marks, inside):
+    def day(start):
+        messages = [{"role": "user", "content": text} for text in ("one", "two", "three")]
+        return [
+            {"messages": [message | marks(at)]} if inside else {"messages": [message]} | marks(at)
+            for at, message in enumerate(messages, start)
+        ]
+
+    take(write_lines("monday.jsonl", day(0)))
+    with pytest.raises(gotp.InputError, match="3 of its rows may be"):
+        take(write_lines("tuesday.jsonl", day(3)))
+
+
+def test_a_time_is_the_same_however_it_is_written(take):
+    take(write_lines("a.jsonl", [{"text": f"row {at}", "time": f"2027-01-01T09:0{at}:00"} for at in range(5)]))
+    Path("b.csv").write_text("text,time\n" + "".join(f"row {at},2027-01-01 09:0{at}:00\n" for at in range(4, 9)))
+    assert asked(take, "b.csv", 1).attested == 4
+
+
+def test_files_of_one_row_are_joined(take):
+    for at in range(3):
+        take(f"{at}.jsonl", [f"request {at}"])
+    write_lines("day.jsonl", [{"text": text} for text in ("new", "request 0", "request 1", "request 2")])
+    assert asked(take, "day.jsonl", 3).attested == 1
+
+
+@pytest.mark.parametrize("at", [0, 3, 5])
+def test_a_piece_of_one_row_is_asked_about(take, at):
+    take("in.jsonl", texts := words(6))
+    assert asked(take, write_lines("piece.jsonl", [{"text": texts[at]}]), 1).attested == 0
+
+
+@pytest.mark.parametrize("texts", [words(600), ["ok", "hi"] * 300], ids=["all different", "all repeats"])
+def test_two_jobs_on_copies_of_a_file_double_nothing(take, texts):
+    copy = Path("copy.jsonl.gz")
+    copy.write_bytes(gzip.compress(write_lines("in.jsonl", [{"text": text} for text in texts]).read_bytes()))
+
+    def other_job_first(items, *_):
+        take(copy)
+        return items
+
+    with pytest.raises(gotp.InputError, match="another process"):
+        take("in.jsonl", track=other_job_first)
+    assert logged_texts() == texts
+
+
+def test_two_jobs_on_different_files_both_finish(take):
+    def other_job_first(items, *_):
+        take("other.jsonl", ["hi", *words(9, 1)])
+        return items
+
+    assert take("in.jsonl", ["hi", *words(9)], track=other_job_first).attested == 10
+
+
+def test_a_first_release_log_and_its_file_without_the_erased_row(take):
+    shutil.copy(RELEASES[0] / "erased.db", "log.db")
+    first, _, *rest = (RELEASES[0] / "rows.jsonl").read_text().splitlines(keepends=True)
+    Path("rows.jsonl").write_text("".join([first, *rest]))
+    assert asked(take, "rows.jsonl", 3, key=RELEASES[0] / "peer.key").attested == 0
+
+
+def test_a_first_release_log_that_two_files_filled_at_once(take):
+    ours, theirs = words(12), words(12, 1)
+    take("both.jsonl", [text for pair in zip(ours, theirs) for text in pair])
+    with closing(sqlite3.connect("log.db")) as database:
+        database.executescript(
+            "DROP TABLE files; DROP TABLE rows; UPDATE private SET source = randomblob(32); PRAGMA user_version = 1"
+        )
+    rotated = write_lines("ours.jsonl.1", [{"text": text} for text in (*ours[-3:], *words(20, 2))])
+    assert asked(take, rotated, 3).attested == 20
+
+
+@pytest.mark.parametrize(
+    ("table", "texts"),
+    [
+        ("prompt,completion\nq1,a1\ncompletion,prompt\na2,q2\n", ["a1", "a2"]),
+        ("id,text\n1,a\ntext,label,id\nb,x,2\n", ["a", "b"]),
+    ],
+)
+def test_joined_tables_each_follow_their_own_header(take, table, texts):
+    Path("in.csv").write_text(table)
+    assert (take("in.csv").refused, logged_texts()) == (0, texts)
+
+
+def test_a_row_is_not_taken_for_the_header(take):
+    Path("in.csv").write_text("body,kind\nhello,greeting\nprivate,text\nbye,text\n")
+    with pytest.raises(gotp.InputError, match="no column called text"):
+        take("in.csv")
+
+
+def test_an_array_of_texts_with_roles_is_not_one_chat(take):
+    Path("in.json").write_text('[{"role": "user", "text": "a"}, {"role": "assistant", "text": "b"}]')
+    assert (take("in.json").attested, logged_texts()) == (2, ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("message", "record", "named"),
+    [
+        ({}, {"user": "请告诉我怎么做"}, "user"),
+        ({}, {"look_at": "some long text"}, "look_at"),
+        ({}, {"System Prompt Text": "obey"}, "System Prompt Text"),
+        ({"role": "assistant", "content": None, "parsed": {"a": "words"}}, {}, "parsed"),
+    ],
+)
+def test_words_are_never_taken_for_an_id_or_a_setting(tiny, message, record, named):
+    hello = {"role": "user", "content": "hi"}
+    with pytest.raises(gotp.InputError, match=named):
+        tiny.read({"messages": [hello, hello | message]} | record)
