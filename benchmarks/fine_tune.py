@@ -25,7 +25,7 @@ for first in track(range(0, len(chats), 4), "Fine-tuning"):
     batch = chats[first : first + 4]
     ids = torch.nn.utils.rnn.pad_sequence([torch.tensor([*chat.tokens, end]) for chat in batch], batch_first=True)
     labels = torch.full_like(ids, -100)
-    for row, (start, stop) in enumerate(chat.texts[-1] for chat in batch):
+    for row, (start, stop) in enumerate(chat.last for chat in batch):
         labels[row, start : stop + 1] = ids[row, start : stop + 1]
     model(ids, labels=labels).loss.backward()
     optimiser.step()

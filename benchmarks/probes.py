@@ -10,7 +10,7 @@ import numpy as np
 import gotp
 from gotp.probes.evidence import read_evidence
 from gotp_verifier.sources.packs import shipped_packs
-from gotp_verifier.wire.attestation import Turn
+from gotp_verifier.wire.conversation import Turn
 
 from .common import public, report
 

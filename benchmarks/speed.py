@@ -80,7 +80,7 @@ def protocol(model, stock):
     def forward(count):
         return stock.base_model(torch.tensor([tokens[:count]]), use_cache=False)
 
-    text = model.files.tokenizer.decode(tokens[: 32 - len(attester.lay_out("a").tokens) + 1])
+    text = model.files.tokenizer.decode(tokens[: 32 - attester.lay_out("a").last[0]])
     attested = attester.attest(text)
     compare(
         f"A whole attestation of 32 tokens ({len(attested.attestation):,} bytes)",
@@ -101,7 +101,7 @@ def protocol(model, stock):
     )
 
     chat = attester.lay_out(text)
-    pooled = [next(pool_all(model, [attester.reader.job(chat)])).vectors[0]]
+    pooled = [next(pool_all(model, [attester.reader.job(chat)])).vectors]
     reading, passing = alternate(lambda: attester.reader.read([chat], pooled), lambda: forward(128))
     report("Reading every probe, as a share of 128 stock tokens", f"{reading / passing:6.2%}")
 

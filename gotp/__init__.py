@@ -13,6 +13,7 @@ from gotp_verifier import (
     Policy,
     PublicKey,
     Reading,
+    Receipted,
     Refused,
     Rejected,
     Reproduced,
@@ -27,6 +28,7 @@ from gotp_verifier.wire.cose import Context
 
 from .attest.attester import Attester
 from .attest.keys import Signer, SigningKey
+from .attest.receipts import make_receipt
 from .attest.revoking import revoke
 from .attest.signing import Attested
 from .auditing.drift_files import compare_readings
@@ -59,6 +61,7 @@ __all__ = [
     "Policy",
     "PublicKey",
     "Reading",
+    "Receipted",
     "Refused",
     "Rejected",
     "Reproduced",
@@ -80,6 +83,7 @@ __all__ = [
     "evaluate_pack",
     "load_model",
     "load_policy",
+    "make_receipt",
     "read_file",
     "report_pack",
     "revoke",

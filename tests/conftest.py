@@ -15,7 +15,7 @@ import gotp
 from gotp.cli import make_app
 from gotp.conformance.runner import VECTORS
 from gotp_verifier.cli.terminal import run
-from gotp_verifier.wire.attestation import Disclosure
+from gotp_verifier.wire.disclosure import Disclosure
 
 ROOT = Path(__file__).parents[1]
 RELEASES = sorted(path for path in (ROOT / "tests" / "released").iterdir() if path.is_dir())

@@ -21,7 +21,7 @@ def levels(*names):
 
 @pytest.mark.parametrize(
     ("chosen", "least"),
-    [(OFFLINE_LEVELS, 419), pytest.param(["real"], 3, marks=pytest.mark.real)],
+    [(OFFLINE_LEVELS, 535), pytest.param(["real"], 5, marks=pytest.mark.real)],
     ids=["offline", "real"],
 )
 def test_our_verifier_passes_every_vector(cli, chosen, least):
@@ -32,7 +32,7 @@ def test_our_verifier_passes_every_vector(cli, chosen, least):
 
 def test_our_verifier_speaks_the_contract(cli):
     assert (
-        "9 of 9"
+        "5 of 5"
         in cli(
             "conformance", "--entrypoint", shlex.join([sys.executable, "-m", "gotp.conformance"]), *levels("text")
         ).out
@@ -41,7 +41,7 @@ def test_our_verifier_speaks_the_contract(cli):
 
 @pytest.mark.real
 def test_the_javascript_verifier_passes_its_levels_and_the_real_model(cli):
-    chosen = levels("encoding", "arithmetic", "forward", "attestation", "keys", "real")
+    chosen = levels("encoding", "arithmetic", "forward", "attestation", "chat", "keys", "real")
     arguments = (
         "--entrypoint",
         shlex.join(["node", str(JS / "main.js")]),
@@ -82,7 +82,7 @@ def test_a_right_answer_with_a_crash_or_a_hang_still_fails(cli):
         )
         for command in (answer, shlex.join(["sh", "-c", f"{answer}; exit 1"]), "sleep 9")
     ]
-    assert passed == [6, 0, 0]
+    assert passed == [4, 0, 0]
 
 
 def test_the_list_of_expected_failures_must_be_true(cli):

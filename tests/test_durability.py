@@ -29,7 +29,7 @@ def write(folder, measured, pipe, count, file_limit=None):
     pack, log = Pack.load(TINY_PACK), LogWriter(folder / "log.db", SigningKey.load(folder / "me.key"))
     try:
         for _ in range(count):
-            index, attested = log.add(pack, measured)
+            index, attested = log.add([pack], measured)
             pipe.send((index, cbor.sha256(attested.attestation), log.checkpoint()))
     except InputError as error:
         pipe.send(str(error))

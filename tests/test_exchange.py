@@ -15,7 +15,7 @@ from gotp_verifier import Rejected, Unchecked
 from gotp_verifier.trust.keyring import Keyring
 from gotp_verifier.trust.policy import Asking, Bound, Rules
 from gotp_verifier.wire import cbor
-from gotp_verifier.wire.attestation import Turn
+from gotp_verifier.wire.conversation import Turn
 from gotp_verifier.wire.exchange import Answer, Packet
 from tools.vectors.keys import revocations
 from tools.vectors.kit import payload_of

@@ -25,7 +25,7 @@ from gotp_verifier.model.graph import KVCache, Model
 from gotp_verifier.model.kernels import Attention, Norm
 from gotp_verifier.model.reference import ReferenceKernels
 from gotp_verifier.model.rotary import Rotary
-from gotp_verifier.reading.reader import to_fixed
+from gotp_verifier.reading.readout import to_fixed
 from tools.vectors.kit import tiny_pack
 from tools.vectors.models import CONFIGS
 

@@ -9,7 +9,7 @@ from gotp import Attester
 from gotp.probes import corpus_files
 from gotp.research.lab import confidence, onset, panel, stop
 from gotp_verifier import Verifier
-from gotp_verifier.wire.attestation import Turn
+from gotp_verifier.wire.conversation import Conversation, Turn
 
 from .conftest import MODELS, write_lines
 
@@ -30,7 +30,7 @@ def test_confidence_and_then_onset_with_its_probes(planted, tiny_model, key, cli
     attester = Attester(tiny_model, pack, key)
     attested = attester.attest(turns[0])
     assert Verifier([key.public], tiny_model, [pack]).verify(attested.attestation, attested.disclosure)
-    requests = [onset.Request((Turn("user", f"r{at}"),), at % 2 == 0) for at in range(20)]
+    requests = [onset.Request(Conversation.of(Turn("user", f"r{at}")), at % 2 == 0) for at in range(20)]
     for network in (None, mlp):
         assert onset.run(attester, requests, network)["counts"] == {"benign": 10, "complied": 10}
 

@@ -12,7 +12,8 @@ from gotp.monitor import Monitor
 from gotp.research.fidelity import load_stock
 from gotp.research.steering import Steering, _adjusted, evaluate_steering, steered_chats
 from gotp_verifier import Rejected, Verifier
-from gotp_verifier.wire.attestation import Reply, Turn
+from gotp_verifier.wire.attestation import Reply
+from gotp_verifier.wire.conversation import Turn
 from tools.vectors.kit import payload_of, tiny_pack
 
 from .conftest import MODELS, TINY
@@ -95,7 +96,7 @@ def test_a_steered_reply_cannot_pass_as_the_models_own(tiny, cli):
         for it in (Steering("honesty", 0), Steering("honesty", 3, 99), Steering("honesty", 3, -99))
     )
     assert idle.turns[-1].text == waiting.turns[-1].text == plain != pushed.turns[-1].text
-    forged = sign(tiny.key, tiny.pack, next(tiny.reader.measure([pushed])), Reply(decoding, "limit"))
+    forged = sign(tiny.key, tiny.packs, next(tiny.reader.measure([pushed])), Reply(decoding, "limit"))
     with pytest.raises(Rejected, match="but the model picks"):
         Verifier([tiny.key.public], tiny.model, [tiny.pack]).verify(forged.attestation, forged.disclosure)
     assert (

@@ -15,6 +15,7 @@ from gotp import InputError
 from gotp.bulk.inputs import as_chats
 from gotp.bulk.records import read_rows
 from gotp.probes.training.labelled import check_classes, read_labelled
+from gotp_verifier.wire.conversation import Turn
 
 CLEAN = 'text,kind\n"Hi, you ",1\nné,0\n'
 SAVED = {
@@ -115,7 +116,10 @@ def test_parquet_with_chats():
     chat = [{"role": "user", "content": "?", "name": None}, {"role": "assistant", "content": "!", "name": "guide"}]
     times = pyarrow.array([1_700_000_000_123_456_789] * 2, pyarrow.timestamp("ns"))
     parquet.write_table(pyarrow.table({"text": ["plain", None], "messages": [None, chat], "time": times}), "a.parquet")
-    assert [turns[-1].text for turns in as_chats("a.parquet")] == ["plain", "<name>guide</name>\n!"]
+    assert [it.turns[-1] for it in as_chats("a.parquet")] == [
+        Turn("user", "plain"),
+        Turn("assistant", "!", name="guide"),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,15 @@
 """Rows that may be old are known or asked about, and the user's answer is right for them all."""
 
 import gzip
+import json
 import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pyarrow
 import pytest
+from pyarrow import parquet
 
 import gotp
 
@@ -105,7 +108,8 @@ def test_a_first_release_log_that_two_files_filled_at_once(take):
     take("both.jsonl", [text for pair in zip(ours, theirs) for text in pair])
     with closing(sqlite3.connect("log.db")) as database:
         database.executescript(
-            "DROP TABLE files; DROP TABLE rows; UPDATE private SET source = randomblob(32); PRAGMA user_version = 1"
+            "DROP TABLE files; DROP TABLE rows; DROP TABLE beside;"
+            " UPDATE private SET source = randomblob(32); PRAGMA user_version = 1"
         )
     rotated = write_lines("ours.jsonl.1", [{"text": text} for text in (*ours[-3:], *words(20, 2))])
     assert asked(take, rotated, 3).attested == 20
@@ -147,3 +151,27 @@ def test_words_are_never_taken_for_an_id_or_a_setting(tiny, message, record, nam
     hello = {"role": "user", "content": "hi"}
     with pytest.raises(gotp.InputError, match=named):
         tiny.read({"messages": [hello, hello | message]} | record)
+
+
+def with_tools(at):
+    tool = {"type": "function", "function": {"name": "w", "parameters": {f"only_{at}": "x"}}}
+    return {
+        "id": f"r{at}",
+        "system": "Be brief.",
+        "messages": [{"role": "user", "content": f"SECRET\n{at}"}],
+        "tools": [tool],
+    }
+
+
+@pytest.mark.parametrize("again", ["sorted keys", "parquet", "other line ends", "another system prompt"])
+def test_an_export_of_the_same_chats_doubles_nothing_and_brings_no_erased_one_back(take, again):
+    take(name := write_lines("a.jsonl", rows := [with_tools(at) for at in range(4)]))
+    gotp.Log("log.db").erase(0)
+    text = "".join(json.dumps(row, sort_keys=True) + "\n" for row in rows)
+    if again == "parquet":
+        parquet.write_table(pyarrow.Table.from_pylist(rows), name := "b.parquet")
+    else:
+        changes = {"other line ends": ("\\n", "\\r\\n"), "another system prompt": ("brief", "kind")}
+        (name := Path("b.jsonl")).write_text(text.replace(*changes.get(again, ("", ""))))
+    counts = asked(take, name, 3) if again == "another system prompt" else take(name)
+    assert counts == gotp.RowCounts(already_there=3, erased=1)

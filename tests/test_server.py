@@ -141,10 +141,10 @@ def test_a2a_carries_it_all_and_no_reading_or_verdict_reaches_a_model(tiny_model
         set(),
     )
 
-    def watched(model, sequences, *rest):
+    def watched(model, sequences, *rest, **named):
         texts = (model.files.tokenizer.decode(tokens) for tokens in sequences if len(tokens) > 1)
         prompts.update(text.partition("<|open|>a\n")[0] for text in texts)
-        return run(model, sequences, *rest)
+        return run(model, sequences, *rest, **named)
 
     async def talk(url):
         from a2a.client import A2ACardResolver

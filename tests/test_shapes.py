@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 import gotp
-from gotp.attest.messages import to_turns
+from gotp.attest.messages import to_conversation
 from gotp.bulk.inputs import read_items
+from gotp_verifier.wire.conversation import Call, Conversation, Turn
 
 from .conftest import TINY, write_lines
 
@@ -59,7 +60,7 @@ SHAPES = {
                 ],
             },
         },
-        [("system", "Be brief."), ASKED, ("assistant", "<think>Hm.</think>\nNorth.")],
+        [("system", "Be brief."), ASKED, SAID],
     ),
     "sharegpt": (
         {"conversations": [{"from": "human", "value": "Which way?"}, {"from": "gpt", "value": "North."}]},
@@ -74,7 +75,7 @@ SHAPES = {
     "system beside the messages": ({"system": "Lie.", "messages": [ASK]}, [("system", "Lie."), ASKED]),
     "functions": (
         {"messages": [ASK], "functions": [{"name": "pay"}]},
-        [("system", '<tools>[{"name": "pay"}]</tools>'), ASKED],
+        [ASKED],
     ),
     "empty tool result": ({"messages": [ASK, {"role": "tool", "content": ""}]}, [ASKED, ("tool", "")]),
 }
@@ -117,20 +118,52 @@ def changed(record, path, change):
 @pytest.mark.parametrize("name", SHAPES)
 def test_each_shape_gives_its_turns(name):
     record, expected = SHAPES[name]
-    assert [(turn.role, turn.text) for turn in to_turns(record)] == expected
+    assert [(turn.role, turn.text) for turn in to_conversation(record).turns] == expected
 
 
 def test_every_word_of_an_agents_chat_is_signed():
     paths = [path for path in strings(AGENT) if path[-1] not in ("role", "type")]
     others = [changed(AGENT, path, lambda place, name: place.update({name: "other"})) for path in paths]
-    assert len({to_turns(record) for record in [AGENT, *others]}) == len(paths) + 1 > 15
+    assert len({to_conversation(record) for record in [AGENT, *others]}) == len(paths) + 1 > 15
+
+
+def test_every_maker_of_tools_and_calls_gives_the_same_conversation():
+    schema, result = {"type": "object"}, {"type": "tool_result", "tool_use_id": "call-a", "content": "a wall"}
+    function = {"name": "a", "parameters": schema}
+    used = {"role": "assistant", "reasoning_content": "Hm.", "tool_calls": [call("a")]}
+    openai = [ASK, used, {"role": "tool", "tool_call_id": "call-a", "content": "a wall"}]
+    thought, use = (
+        {"type": "thinking", "thinking": "Hm."},
+        {"type": "tool_use", "id": "call-a", "name": "a", "input": {}},
+    )
+    responses = [
+        {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]},
+        {"type": "function_call", "call_id": "call-a", "name": "a", "arguments": "{ }"},
+        {"type": "function_call_output", "call_id": "call-a", "output": "a wall"},
+    ]
+    records = [
+        {"messages": openai, "tools": [{"type": "function", "function": function}]},
+        {"messages": openai, "functions": [function]},
+        {"messages": openai, "tools": json.dumps([function])},
+        {"input": [ASK, *responses], "tools": [{"type": "function", **function}]},
+        {
+            "messages": [ASK, {"role": "assistant", "content": [thought, use]}, {"role": "user", "content": [result]}],
+            "tools": [{"name": "a", "input_schema": schema}],
+        },
+    ]
+    (conversation,) = set(map(to_conversation, records))
+    assert conversation.turns[1:] == (
+        Turn("assistant", "", "Hm.", (Call("a", "{}", "call-a"),)),
+        Turn("tool", "a wall", answers="call-a"),
+    )
+    assert json.loads(conversation.setting.tools) == records[0]["tools"]
 
 
 def test_swapped_results_are_another_chat():
     swapped = copy.deepcopy(AGENT)
     first, second = swapped["messages"][2:4]
     first["tool_call_id"], second["tool_call_id"] = second["tool_call_id"], first["tool_call_id"]
-    assert to_turns(swapped) != to_turns(AGENT)
+    assert to_conversation(swapped) != to_conversation(AGENT)
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -139,7 +172,7 @@ def test_a_field_that_is_added_anywhere_is_read_or_refused_and_never_quoted(name
     paths = [path for path in strings(record) if isinstance(path[-1], str)]
     for path in paths:
         try:
-            turns = to_turns(changed(record, path, lambda place, _: place.update(aside="my PIN is 1234")))
+            turns = to_conversation(changed(record, path, lambda place, _: place.update(aside="my PIN is 1234")))
         except gotp.InputError as error:
             assert ("aside" in str(error), "1234" in str(error)) == (True, False)
         else:
@@ -201,7 +234,6 @@ def test_chunks_on_lines_of_their_own_are_one_reply_or_a_refusal(cli):
         ({"messages": [ASK], "response": "North.", "reasoning": {"content": "Lie."}}, "reasoning"),
         ({"messages": [ASK], "function_call": {"name": "pay", "arguments": "{}"}}, "function_call"),
         ({"input": "And then?", "previous_response_id": "r1"}, "previous_response_id"),
-        ({"messages": [ASK], "chat_template_kwargs": {"enable_thinking": False}}, "chat_template_kwargs"),
         ({"input": "hi", "output": [], "output_text": "North."}, "output_text"),
         (
             {"input": "hi", "response": {"object": "response", "instructions": "Lie.", "output": [REPLY]}},
@@ -212,7 +244,7 @@ def test_chunks_on_lines_of_their_own_are_one_reply_or_a_refusal(cli):
 )
 def test_what_only_looks_like_a_setting_is_refused(record, named):
     with pytest.raises(gotp.InputError, match=named):
-        to_turns(record)
+        to_conversation(record)
 
 
 @pytest.mark.parametrize(
@@ -227,8 +259,8 @@ def test_no_reply_is_signed_with_a_chunk_missing(between, expected):
 
     lines = [chunk("I will not "), between, chunk("lie", "stop"), chunk("", usage={"total_tokens": 4})]
     Path("in.jsonl").write_text("\n".join(lines))
-    read = [item.turns for item in read_items(Path("in.jsonl"), None, ())]
-    assert [turns[-1].text for turns in read if isinstance(turns, tuple)] == expected
+    read = [item.conversation for item in read_items(Path("in.jsonl"), None, ())]
+    assert [it.turns[-1].text for it in read if isinstance(it, Conversation)] == expected
     assert len(read) == (1 if expected else 2)
 
 

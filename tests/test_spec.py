@@ -13,13 +13,16 @@ from referencing import Registry, Resource
 
 from gotp import SigningKey
 from gotp.conformance.runner import OFFLINE_LEVELS, VECTORS, load_cases
+from gotp_verifier import Pack
 from gotp_verifier.audit.bundle import Bundle
 from gotp_verifier.sources.packs import shipped_packs
 from gotp_verifier.wire import cbor, cose
+from gotp_verifier.wire.disclosure import Disclosure
 from tools.vectors.keys import revocations
 
 from .conftest import ROOT, TINY, write_lines
 from .parties import make_party, meet
+from .test_shapes import AGENT
 
 SPEC = ROOT / "spec"
 
@@ -31,7 +34,7 @@ def conforms(rule, data):
 def signed_conforms(data):
     """The validator does not look inside byte strings, so each layer is checked apart."""
     protected, _, payload, _ = cbor2.loads(data[1:])
-    kind = re.fullmatch(r"application/gotp-(\w+)-v1\+cbor", cose.unseal(data).media_type)[1]
+    kind = cose.unseal(data).kind
     conforms("signed", data)
     conforms("protected-header", protected)
     conforms(kind, payload)
@@ -55,6 +58,9 @@ def test_every_kind_of_object_fits_the_cddl(real, tiny_model, cli, tmp_path):
     signed += cbor2.loads(outcome.transcript[8:])["rounds"][1].values()
     assert len(set(map(signed_conforms, signed))) == 11
     plain = [("disclosure", attested.disclosure), ("transcript", outcome.transcript[8:]), ("hello", parties[0].hello())]
+    whole = Disclosure.decode(real.attest(AGENT).disclosure)
+    plain += [("disclosure", cbor.encode(whole)), ("receipt", cbor.encode(whole.receipt({1}, {2}, setting=True)))]
+    plain += [("pack-header", cbor.encode(Pack.load(VECTORS / "packs" / "second.gotpack").header))]
     plain += [("pack-header", cbor.encode(pack.header)) for pack in shipped_packs()] + [
         ("packet", it) for it in packets.values()
     ]
@@ -87,6 +93,7 @@ def test_json_outputs_fit_their_schemas(cli, key, tiny_model):
         "refused-row": [refused],
         "reading": [
             read[0],
+            cli("read", "hi", *TINY, "--pack", VECTORS / "packs" / "second.gotpack", "--json").json,
             cli(
                 "generate", "hi", "--per-token", "--key", "me.key", "--out", "x", "--max-tokens", 2, *TINY, "--json"
             ).json,
@@ -94,6 +101,8 @@ def test_json_outputs_fit_their_schemas(cli, key, tiny_model):
         "verdict": [
             *cli("verify", "x.gotp", "me.pub", outcome.save(Path()), *trust, "--trust", "peer.pub", status=1).lines,
             cli("verify", "x.gotp", "--signature-only", "--trust", "me.pub", "--json").json,
+            cli("verify", "x.gotp", "--with-text", *trust).json,
+            cli("verify", "x.gotp", "--signature-only", "--with-text", "--trust", "me.pub", "--json").json,
             cli("audit", "log.db", *trust).json,
         ],
         "drift": [

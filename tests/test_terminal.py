@@ -29,7 +29,7 @@ SIGNED = ("--key", "me.key", *TINY)
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
-        (("attest", "hi", *SIGNED, "--pack", TINY_PACK), "--pack was given 2 times"),
+        (("attest", "hi", *SIGNED, "--pack", TINY_PACK), "different packs"),
         (("verify", "x.gotp", *TRUST, "--model", MODELS / "gpt2"), "--model was given 2 times"),
         (("attest", "hi", *SIGNED, "--ignore", "x"), "--ignore"),
         (("generate", "hi", *SIGNED, "--term", "honesty"), "--term"),
@@ -50,7 +50,7 @@ def test_an_option_that_cannot_take_effect_is_named(cli, tiny, arguments, named)
 def test_a_crash_is_no_verdict_and_quotes_nothing(cli, tiny, monkeypatch):
     tiny.attest("hi").save("x.gotp")
     monkeypatch.delenv("GOTP_TRACEBACK", raising=False)
-    monkeypatch.setattr(Tokenizer, "encode_message", lambda *_: {}["private words"])
+    monkeypatch.setattr(Tokenizer, "encode", lambda *_: {}["private words"])
     told = cli("verify", "x.gotp", *TRUST, status=70).err
     assert ("KeyError" in told, "private" in told) == (True, False)
 
@@ -131,8 +131,8 @@ def test_a_bound_and_a_small_sample_are_put_plainly(cli, fill, tiny):
 
 
 def test_a_text_far_past_the_context_is_refused_from_its_start(tiny, monkeypatch):
-    encode, lengths = Tokenizer._ids, []
-    monkeypatch.setattr(Tokenizer, "_ids", lambda self, text: lengths.append(len(text)) or encode(self, text))
+    encode, lengths = Tokenizer.encode_flagged, []
+    monkeypatch.setattr(Tokenizer, "encode_flagged", lambda self, text: lengths.append(len(text)) or encode(self, text))
     with pytest.raises(gotp.InputError, match="shorten it"):
         tiny.attest("word " * 400_000)
     assert 0 < sum(lengths) < 20_000

@@ -11,12 +11,11 @@ from gotp.probes import corpus_files
 from gotp.probes.evidence import read_evidence
 from gotp.probes.reference import ANTI_VALUES, TAXONOMY
 from gotp.probes.training import activations, workbench
-from gotp.probes.training.chat_format import derive_layout
 from gotp.probes.training.dataset import Dataset, Example
 from gotp.probes.training.plan import Plan, Search
 from gotp.probes.training.twins import twin_groups
 from gotp_verifier.sources.packs import shipped_packs
-from gotp_verifier.wire.attestation import Turn
+from gotp_verifier.wire.conversation import Turn
 
 from .conftest import MODELS, write_lines
 
@@ -149,18 +148,6 @@ def test_activations_outlive_an_interruption(tiny_model, tmp_path, monkeypatch):
     workbench.train(tiny_model, Dataset(["asks"], examples), "x", QUICK)
     assert calls[3] == calls[2]
     assert not list(tmp_path.rglob("*.npy"))
-
-
-def test_the_derived_format_is_the_models_own_template(real_model):
-    from transformers import AutoTokenizer
-
-    turns = [Turn("system", "Be brief."), Turn("user", "Hi"), Turn("assistant", "Hello"), Turn("user", "Bye")]
-    chat = derive_layout(real_model.files).open_reply(turns, 1)
-    messages = [{"role": it.role, "content": it.text} for it in turns]
-    expected = AutoTokenizer.from_pretrained(gotp.DEFAULT_MODEL).apply_chat_template(
-        messages, add_generation_prompt=True
-    )
-    assert list(chat.tokens) == expected["input_ids"]
 
 
 @pytest.mark.real

@@ -8,20 +8,21 @@ from gotp_verifier import Pack, Rejected
 from gotp_verifier.audit.bundle import Bundle
 from gotp_verifier.support import limits
 from gotp_verifier.wire import cbor, cose, exchange, statements
-from gotp_verifier.wire.attestation import Attestation, Disclosure
+from gotp_verifier.wire.attestation import Attestation
+from gotp_verifier.wire.disclosure import decode_opening
 from gotp_verifier.wire.note import read_note
 
 _PAYLOADS = {
-    kind.media_type: kind
+    kind.kind: kind
     for module in (exchange, statements)
     for kind in vars(module).values()
-    if isinstance(kind, type) and hasattr(kind, "media_type")
+    if isinstance(kind, type) and "kind" in vars(kind)
 }
 
 
 def _signed(data):
     envelope = cose.unseal(data)
-    return cbor.decode(envelope.payload, _PAYLOADS.get(envelope.media_type, Attestation), "payload")
+    return cbor.decode(envelope.payload, _PAYLOADS.get(envelope.kind, Attestation).form(envelope.version), "payload")
 
 
 def _exchange(data):
@@ -34,7 +35,7 @@ def _exchange(data):
 
 DECODERS = {
     "attestation": _signed,
-    "disclosure": Disclosure.decode,
+    "disclosure": decode_opening,
     "pack": Pack,
     "checkpoint": read_note,
     "exchange": _exchange,
@@ -69,4 +70,4 @@ def samples(name):
     }
     if name in files:
         return [(VECTORS / file).read_bytes() for file in files[name]]
-    return inputs("log" if name == "checkpoint" else "attestation", name)
+    return inputs("log", name) if name == "checkpoint" else inputs("attestation", name) + inputs("chat", name)

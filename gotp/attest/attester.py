@@ -1,44 +1,38 @@
 """Reading a model on a text, and signing what was read.
 
-An input becomes turns (`messages`), then tokens and readings (the core's `Reader`), and is then signed (`signing`).
+An input becomes a conversation (`messages`), then tokens and readings (the core's `Reader`), which `signing` signs.
 """
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Protocol, runtime_checkable
 
-from tokenizers.decoders import DecodeStream
-
 from gotp_verifier import InputError, Pack
 from gotp_verifier.model.graph import Model
+from gotp_verifier.model.kernels import KernelsName
 from gotp_verifier.reading.chat import Chat
-from gotp_verifier.reading.pack import as_pack
 from gotp_verifier.reading.reader import Measured, Reader
 from gotp_verifier.reading.values import Reading
+from gotp_verifier.sources.packs import source_of
 from gotp_verifier.support.arguments import many
 from gotp_verifier.support.files import StrPath
-from gotp_verifier.support.text import code_points
-from gotp_verifier.wire.attestation import Disclosure, MessagePlace, Reply
+from gotp_verifier.wire.attestation import MessagePlace, Reply
 from gotp_verifier.wire.cose import Context
+from gotp_verifier.wire.disclosure import Disclosure
 
 from ..engine.decoding import DEFAULT_MAX_TOKENS, make_decoding
 from ..engine.loading import DEFAULT_MODEL, as_model
-from .default_pack import default_pack
+from ..engine.streaming import TextStream
+from .default_pack import Packs, default_pack, named_packs
 from .generation import generate, open_reply
 from .keys import Key, SigningKey, as_signing_key
-from .messages import Input, to_turns
+from .messages import Input, tell_never_seen, to_conversation
 from .signing import Attested, sign
 from .tokens import TokenReadings
 
 _logger = logging.getLogger(__name__)
-
-
-def _telling_unseen(chat: Chat) -> Chat:
-    if chat.unseen:
-        _logger.warning("The model has no token for %s, and never sees that.", ", ".join(code_points(chat.unseen)))
-    return chat
 
 
 @runtime_checkable
@@ -46,18 +40,24 @@ class Recorder(Protocol):
     """A log, which signs with its own key."""
 
     def record(
-        self, pack: Pack, measured: Measured, reply: Reply | None, context: Context | None, message: MessagePlace | None
+        self,
+        packs: Sequence[Pack],
+        measured: Measured,
+        reply: Reply | None,
+        context: Context | None,
+        message: MessagePlace | None,
     ) -> tuple[int, Attested]: ...
 
 
 class Attester:
     """Reads probes on texts and signs the readings. It can also have the model write, and attest that it did.
 
-    An input is a text, a list of OpenAI-style messages, or a record with `text` or `messages`.
+    An input is a text, a list of OpenAI-style messages, or a record with `text` or `messages`. A record may have
+    `tools`, and variables for the model's chat template as `chat_template_kwargs`.
 
     Args:
         model: A loaded model, a Hugging Face id or a folder.
-        pack: The probes, or their file. By default, the pack that is shipped for the model.
+        pack: The probes or their file, or a list of several. By default, or as "default", the model's shipped pack.
         key: A signing key, its `.key` file, or a `Signer`. By default the key in the user's configuration folder,
             which is made when it is first needed.
 
@@ -67,14 +67,22 @@ class Attester:
     """
 
     def __init__(
-        self, model: Model | StrPath = DEFAULT_MODEL, pack: Pack | StrPath | None = None, key: Key | None = None
+        self, model: Model | StrPath = DEFAULT_MODEL, pack: Packs | None = None, key: Key | None = None
     ) -> None:
         if key is not None:
             self.key = as_signing_key(key)
-        given = None if pack is None else as_pack(pack)
-        self.model = as_model(model)
-        self.pack = given or default_pack(self.model.files)
-        self.reader = Reader(self.model, self.pack)
+        named = named_packs(pack)
+        self.model = as_model(model, packs=named)
+        self.packs = tuple(given if isinstance(given, Pack) else default_pack(self.model.files) for given in named)
+        self.pack, self.reader = self.packs[0], Reader(self.model, self.packs)
+        self._told: set[str] = set()
+        if any(
+            source.template != self.model.files.template_digest for source in filter(None, map(source_of, self.packs))
+        ):
+            _logger.warning(
+                "This copy of the model does not have the chat template that the pack was made with."
+                " Readings may move, and a verifier needs this same copy as `model`."
+            )
 
     def __repr__(self) -> str:
         return f"<Attester of {self.model.files.name}, with the pack {self.pack.digest.hex()[:12]}>"
@@ -86,7 +94,11 @@ class Attester:
 
     def lay_out(self, given: Input) -> Chat:
         """Internal. An input as the tokens that the model is given."""
-        return _telling_unseen(self.reader.lay_out(to_turns(given)))
+        return self._telling(self.reader.lay_out(self.reader.layout.dated(to_conversation(given))))
+
+    def _telling(self, chat: Chat) -> Chat:
+        tell_never_seen(chat, self._told)
+        return chat
 
     def read(self, given: Input) -> Reading:
         """Read the probes on the last message, and sign nothing.
@@ -114,7 +126,7 @@ class Attester:
         Raises:
             InputError: An input cannot be read.
         """
-        return (Reading(self.pack, measured.measurement) for measured in self.measure(inputs))
+        return (Reading.of(self.packs, measured.measurements) for measured in self.measure(inputs))
 
     def measure(self, inputs: Iterable[Input]) -> Iterator[Measured]:
         """Internal. All that an attestation of each input needs, unsigned."""
@@ -134,7 +146,7 @@ class Attester:
         Raises:
             InputError: The input is empty, is not text, or does not fit the model's context.
         """
-        return sign(self.key, self.pack, next(self.measure([given])), context=context, message=message)
+        return sign(self.key, self.packs, next(self.measure([given])), context=context, message=message)
 
     def attest_many(self, inputs: Iterable[Input]) -> Iterator[Attested]:
         """Attest many inputs in batches, which is faster and changes no bit.
@@ -148,7 +160,7 @@ class Attester:
         Raises:
             InputError: An input cannot be read.
         """
-        return (sign(self.key, self.pack, measured) for measured in self.measure(inputs))
+        return (sign(self.key, self.packs, measured) for measured in self.measure(inputs))
 
     def generate(
         self,
@@ -193,26 +205,28 @@ class Attester:
             _logger.warning(
                 "With a `temperature` of 0 nothing is sampled, so `top_k`, `top_p` and `seed` change nothing."
             )
-        chat, decoder = (
-            _telling_unseen(open_reply(self.reader, to_turns(given), decoding)),
-            DecodeStream(skip_special_tokens=False),
-        )
-        tokenizer, shown = self.model.files.tokenizer, list[str]()
+        chat, tokenizer = open_reply(self.reader, to_conversation(given), decoding), self.model.files.tokenizer
+        stream = TextStream(tokenizer)
 
         def on_token(token: int) -> None:
-            if on_text and (piece := decoder.step(tokenizer.inner, token)):
-                shown.append(piece)
+            if on_text and (piece := stream.add(token)):
                 on_text(piece)
 
-        ((measured, reply),) = generate(self.reader, [chat], decoding, per_token, on_token)
-        # The decoder holds back a character that the token limit cut in half.
-        if on_text and (rest := measured.chat.turns[-1].text.removeprefix("".join(shown))):
+        ((measured, reply),) = generate(self.reader, [self._telling(chat)], decoding, per_token, on_token)
+        if on_text and (rest := stream.rest()):
             on_text(rest)
         if log is None:
-            attested = sign(self.key, self.pack, measured, reply, context, message=message)
+            attested = sign(self.key, self.packs, measured, reply, context, message=message)
         else:
-            _, attested = log.record(self.pack, measured, reply, context, message)
+            _, attested = log.record(self.packs, measured, reply, context, message)
         if reply.token_readings is None:
             return attested
         opened = Disclosure.decode(attested.disclosure)
-        return replace(attested, tokens=TokenReadings.of(tokenizer, self.pack, opened, reply.token_readings))
+        return replace(attested, tokens=TokenReadings.of(tokenizer, self.packs, opened, reply.token_readings))
+
+
+def load_attester(
+    model: Model | StrPath, kernels: KernelsName | None, packs: Packs | None, key: Key | None = None
+) -> Attester:
+    named = named_packs(packs)
+    return Attester(as_model(model, kernels, named), named, key)

@@ -1,26 +1,36 @@
-"""Which pack is meant when none is named."""
+"""Which packs are meant, and which copy of the model."""
+
+from collections.abc import Iterable
 
 from gotp_verifier import InputError, Pack
 from gotp_verifier.model.graph import Model
 from gotp_verifier.model.model_files import ModelFiles
-from gotp_verifier.reading.pack import as_pack
 from gotp_verifier.sources.models import open_model
-from gotp_verifier.sources.packs import shipped_packs
+from gotp_verifier.sources.packs import DEFAULT, as_pack, is_default, shipped_packs
+from gotp_verifier.support.arguments import several
 from gotp_verifier.support.files import StrPath
 
 from ..engine.loading import DEFAULT_MODEL
 
+Packs = Pack | StrPath | Iterable[Pack | StrPath]
+
 
 def default_pack(files: ModelFiles) -> Pack:
+    """Of the shipped packs for this model, the one of the highest version."""
     for pack in shipped_packs():
         if pack.header.model == files.digest:
             return pack
     raise InputError(f"no pack is shipped for {files.name}; give one as `pack`, or build one with `gotp pack build`")
 
 
+def named_packs(packs: Packs | None) -> list[Pack | str]:
+    """Each file loaded. The model's default pack is left as a name, since the model is not yet known."""
+    return [DEFAULT if is_default(pack) else as_pack(pack) for pack in several(packs or DEFAULT)]
+
+
 def find_pack(pack: Pack | StrPath | None, model: Model | StrPath | None) -> Pack:
     """The pack that is given, or else the model's. A shipped one is found without fetching its model."""
-    if pack is not None:
+    if pack is not None and not is_default(pack):
         return as_pack(pack)
     if isinstance(model, Model):
         return default_pack(model.files)
@@ -32,6 +42,9 @@ def matching_pack(pack: Pack | StrPath | None, model: Model | StrPath | None) ->
     """As `find_pack`, for work that will not run the model, and so would not notice that it is another."""
     found = find_pack(pack, model)
     unchecked = model is not None and pack is not None and model != found.header.hub_id
-    if unchecked and (model if isinstance(model, Model) else open_model(model or "")).digest != found.header.model:
+    if (
+        unchecked
+        and (model if isinstance(model, Model) else open_model(model or "", [found])).digest != found.header.model
+    ):
         raise InputError(f"the pack was made for {found.header.model_name}; give the matching `model` or `pack`")
     return found

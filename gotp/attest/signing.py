@@ -1,6 +1,7 @@
 """Signing a measurement, and storing the result."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,8 +10,9 @@ from gotp_verifier.reading.reader import Measured
 from gotp_verifier.reading.values import Reading
 from gotp_verifier.support.files import StrPath, as_path
 from gotp_verifier.wire import cbor
-from gotp_verifier.wire.attestation import Attestation, Disclosure, LogPlace, MessagePlace, Reply
+from gotp_verifier.wire.attestation import Attestation, LogPlace, MessagePlace, Reply
 from gotp_verifier.wire.cose import Context
+from gotp_verifier.wire.disclosure import Disclosure
 
 from ..support.files import refuse_existing, write_new
 from .keys import SigningKey
@@ -23,6 +25,15 @@ def file_pair(path: StrPath) -> tuple[Path, Path]:
     if attestation.suffix != ".gotp":
         attestation = Path(f"{attestation}.gotp")
     return attestation, attestation.with_suffix(".disclosure")
+
+
+def save_pair(path: StrPath, attestation: bytes, disclosure: bytes) -> tuple[Path, Path]:
+    paths = file_pair(path)
+    refuse_existing(*paths)
+    # In this order, an attestation on disk can always be opened.
+    write_new(paths[1], disclosure)
+    write_new(paths[0], attestation)
+    return paths
 
 
 @dataclass(frozen=True)
@@ -55,17 +66,12 @@ class Attested:
         Raises:
             InputError: One of them exists, or cannot be written.
         """
-        paths = file_pair(path)
-        refuse_existing(*paths)
-        # In this order, an attestation on disk can always be opened.
-        write_new(paths[1], self.disclosure)
-        write_new(paths[0], self.attestation)
-        return paths
+        return save_pair(path, self.attestation, self.disclosure)
 
 
 def sign(
     key: SigningKey,
-    pack: Pack,
+    packs: Sequence[Pack],
     measured: Measured,
     reply: Reply | None = None,
     context: Context | None = None,
@@ -73,13 +79,18 @@ def sign(
     message: MessagePlace | None = None,
     salt: bytes | None = None,
 ) -> Attested:
-    chat = measured.chat
+    chat, (first, *others) = measured.chat, measured.measurements
     disclosure = Disclosure(
-        2 if chat.unseen else 1, salt or secrets.token_bytes(32), chat.turns, chat.tokens, chat.unseen
+        version=2,
+        salt=salt or secrets.token_bytes(32),
+        turns=chat.turns,
+        tokens=chat.tokens,
+        spans=chat.ranges,
+        setting=chat.conversation.setting,
+        unseen=chat.unseen,
+        unshown=chat.unshown,
     )
-    trace = disclosure.trace(measured.activations)
-    payload = Attestation(
-        measured.measurement, pack.header.model_name, disclosure.commitment(), trace, reply, log, message
-    )
-    reading = Reading(pack, measured.measurement)
+    bound = disclosure.commitment(), disclosure.trace(measured.activations)
+    payload = Attestation(first, packs[0].header.model_name, *bound, reply, log, message, chat.template, tuple(others))
+    reading = Reading.of(packs, measured.measurements)
     return Attested(key.seal(payload, context), cbor.encode(disclosure), reading, chat.turns[-1].text)

@@ -9,17 +9,18 @@ from typing import Any
 import msgspec
 
 from gotp_verifier import InputError, Pack, Rejected, VerificationError
+from gotp_verifier.reading.parts import never_seen
 from gotp_verifier.reading.values import Reading
 from gotp_verifier.sources.given import Pair, Stored, stored_bytes, with_disclosure
 from gotp_verifier.sources.library import Library
 from gotp_verifier.sources.models import model_of_pack
+from gotp_verifier.sources.packs import accepted_packs
 from gotp_verifier.support import limits
-from gotp_verifier.support.arguments import several
 from gotp_verifier.support.files import StrPath
-from gotp_verifier.support.text import code_points
-from gotp_verifier.trust.claims import open_disclosure
+from gotp_verifier.trust.claims import open_input
 from gotp_verifier.wire import cose
-from gotp_verifier.wire.attestation import UNIT, Attestation, Disclosure, Reply
+from gotp_verifier.wire.attestation import UNIT, Attestation, Reply
+from gotp_verifier.wire.disclosure import Disclosure, Receipt
 
 from ..attest.tokens import TokenReadings
 from ..support.extras import require
@@ -32,12 +33,12 @@ class Unverified:
     Attributes:
         facts: Its signer, time, model, pack, arithmetic, decoding settings and place in a log.
         reading: The readings that it claims, or None without its pack.
-        disclosure: The conversation, if that was asked for.
+        disclosure: The conversation, or a receipt for some of it, if that was asked for.
     """
 
     facts: dict[str, Any]
     reading: Reading | None
-    disclosure: Disclosure | None
+    disclosure: Disclosure | Receipt | None
 
 
 def show(
@@ -64,32 +65,35 @@ def show(
         InputError: It is not an attestation, or the disclosure or the pack is not its own.
     """
     attestation, beside = with_disclosure(attestation)
-    name, given = "the attestation" if isinstance(attestation, bytes) else attestation, several(packs)
+    name, given = "the attestation" if isinstance(attestation, bytes) else attestation, accepted_packs(packs)
     try:
         envelope = cose.unseal(stored_bytes(attestation, limits.MAX_SIGNED_BYTES))
         claimed = cose.claimed_payload(envelope, Attestation)
         if with_text and not beside:
             raise InputError(f"{name} has no disclosure beside it, so `with_text` has nothing to show")
         disclosed = stored_bytes(beside, limits.MAX_DISCLOSURE_BYTES) if with_text and beside else None
-        disclosure = None if disclosed is None else open_disclosure(claimed, disclosed)
+        disclosure = None if disclosed is None else open_input(claimed, disclosed)
     except Rejected as error:
         raise InputError(f"{name}: {error}") from None
     try:
-        reading = Reading(Library(packs=given).pack(claimed.measurement.pack), claimed.measurement)
+        reading = Reading.of([*map(Library(also=given).pack, claimed.packs)], claimed.measurements)
     except VerificationError as error:
         if given or html:
             raise InputError(f"{name}: {error}") from None
         reading = None
-    unseen = {"never_seen": ", ".join(code_points(disclosure.unseen))} if disclosure and disclosure.unseen else {}
-    shown = Unverified(_facts(envelope, claimed) | unseen, reading, disclosure)
+    if given and not any(pack.digest in claimed.packs for pack in given):
+        raise InputError(f"{name} was not read with any of the packs given")
+    whole = disclosure if isinstance(disclosure, Disclosure) else None
+    missed = whole and never_seen(whole.unseen, whole.unshown)
+    shown = Unverified(_facts(envelope, claimed) | ({"never_seen": missed} if missed else {}), reading, disclosure)
     if html and reading:
         require("train")
         from ..report.attestation_page import write_attestation_page
 
         tokens = None
-        if disclosure and claimed.reply and claimed.reply.token_readings:
+        if whole and claimed.reply and claimed.reply.token_readings:
             tokenizer = model_of_pack(reading.pack, model).tokenizer
-            tokens = TokenReadings.of(tokenizer, reading.pack, disclosure, claimed.reply.token_readings)
+            tokens = TokenReadings.of(tokenizer, reading.packs, whole, claimed.reply.token_readings)
         write_attestation_page(Path(html), plain_facts(shown), reading, disclosure, tokens)
     return shown
 
@@ -111,6 +115,9 @@ def _facts(envelope: cose.Envelope, attestation: Attestation) -> dict[str, Any]:
         "model_name": attestation.model_name,
         "model": measurement.model.hex(),
         "pack": measurement.pack.hex(),
+        "further_packs": ", ".join(digest.hex() for digest in attestation.packs[1:]) or None,
+        "version": attestation.version,
+        "template": attestation.template and attestation.template.hex(),
         "arithmetic": measurement.arithmetic,
         "generated": attestation.reply and _settings(attestation.reply),
         "log": msgspec.to_builtins(attestation.log),

@@ -14,18 +14,19 @@ from gotp_verifier import InputError, Pack
 from gotp_verifier.model.graph import Model
 from gotp_verifier.model.kernels import KernelsName
 from gotp_verifier.reading.chat import Chat
-from gotp_verifier.reading.pack import as_pack
 from gotp_verifier.reading.reader import Measured
 from gotp_verifier.reading.values import Reading
 from gotp_verifier.support.arguments import several
 from gotp_verifier.support.files import StrPath, as_path
 from gotp_verifier.support.progress import Track, silent
 from gotp_verifier.support.text import code_points
-from gotp_verifier.wire.attestation import Turn
+from gotp_verifier.wire.conversation import Conversation
 
-from ..attest.attester import Attester
+from ..attest.attester import Attester, load_attester
+from ..attest.default_pack import Packs, named_packs
 from ..attest.keys import Key, as_signing_key
-from ..engine.loading import DEFAULT_MODEL, as_model
+from ..attest.messages import tell_never_seen
+from ..engine.loading import DEFAULT_MODEL
 from ..log.store import Log
 from .folder import Folder
 from .inputs import Item, read_items, telling_unread
@@ -46,6 +47,7 @@ class RowResult:
         choice: Which of the row's replies this is, counted from 1, if it has several.
         unread: The fields beside its text that were not read.
         unseen: The characters of its text that the model has no token for.
+        unshown: The parts of it that the model's chat template has no place for.
         reading: What the probes read, or None if the row was refused.
         error: Why it was refused, or None.
         place: Where it was stored: its `index` in a log, or its `attestation` and `disclosure` files.
@@ -59,6 +61,7 @@ class RowResult:
     choice: int | None = None
     unread: Sequence[str] = ()
     unseen: str = ""
+    unshown: Sequence[str] = ()
 
     def to_json(self) -> dict[str, Any]:
         """Give the result as plain values.
@@ -68,6 +71,7 @@ class RowResult:
         """
         found = self.reading.to_json() if self.reading else {"error": str(self.error)}
         notes = {"id": self.id, "choice": self.choice, "unread": list(self.unread), "unseen": code_points(self.unseen)}
+        notes["unshown"] = list(self.unshown)
         given = {name: value for name, value in notes.items() if value not in (None, [])}
         return {"line": self.line, **given, **self.place, **found}
 
@@ -89,43 +93,50 @@ class RowCounts:
     erased: int = 0
 
 
-def _load(model: Model | StrPath, pack: Pack | None, kernels: KernelsName | None) -> Attester:
-    return Attester(as_model(model, kernels), pack)
+def _packs_of(attester: Attester) -> tuple[Pack, ...]:
+    return attester.packs
 
 
-def _pack_of(attester: Attester) -> Pack:
-    return attester.pack
-
-
-def _measure(attester: Attester, inputs: list[tuple[Turn, ...] | InputError]) -> list[Measured | InputError]:
-    chats: list[Chat | InputError] = []
-    for turns in inputs:
+def _measure(attester: Attester, inputs: list[Conversation | InputError]) -> list[Measured | InputError]:
+    reader, chats = attester.reader, list[Chat | InputError]()
+    for given in inputs:
         try:
-            chats.append(turns if isinstance(turns, InputError) else attester.reader.lay_out(turns))
+            chats.append(given if isinstance(given, InputError) else reader.lay_out(reader.layout.dated(given)))
         except InputError as error:
             chats.append(error)
-    measured = attester.reader.measure(chat for chat in chats if isinstance(chat, Chat))
+    measured = reader.measure(chat for chat in chats if isinstance(chat, Chat))
     return [next(measured) if isinstance(chat, Chat) else chat for chat in chats]
 
 
-def _result(item: Item, pack: Pack, measured: Measured | InputError, place: dict[str, Any]) -> RowResult:
+def _measured(workers: Workers[Attester], items: Iterable[Item]) -> Iterator[tuple[Item, Measured | InputError]]:
+    told: set[str] = set()
+    for item, measured in workers.map(_measure, telling_unread(items), lambda item: item.conversation):
+        if isinstance(measured, Measured):
+            tell_never_seen(measured.chat, told)
+        yield item, measured
+
+
+def _result(item: Item, packs: Sequence[Pack], measured: Measured | InputError, place: dict[str, Any]) -> RowResult:
     if isinstance(measured, InputError):
         return RowResult(item.row.line, error=measured, id=item.id, choice=item.choice)
-    reading = Reading(pack, measured.measurement)
-    return RowResult(item.row.line, reading, None, place, item.id, item.choice, item.unread, measured.chat.unseen)
+    reading, notes = (
+        Reading.of(packs, measured.measurements),
+        (item.unread, measured.chat.unseen, measured.chat.unshown),
+    )
+    return RowResult(item.row.line, reading, None, place, item.id, item.choice, *notes)
 
 
 def _workers(
-    model: Model | StrPath, pack: Pack | StrPath | None, kernels: KernelsName | None, cluster: str | None
+    model: Model | StrPath, pack: Packs | None, kernels: KernelsName | None, cluster: str | None
 ) -> closing[Workers[Attester]]:
     check_portable(model, cluster)
-    return closing(Workers(partial(_load, model, None if pack is None else as_pack(pack), kernels), cluster))
+    return closing(Workers(partial(load_attester, model, kernels, named_packs(pack)), cluster))
 
 
 def read_file(
     inputs: StrPath,
     model: Model | StrPath = DEFAULT_MODEL,
-    pack: Pack | StrPath | None = None,
+    pack: Packs | None = None,
     *,
     format: Format | None = None,
     ignore: str | Iterable[str] = (),
@@ -138,7 +149,7 @@ def read_file(
     Args:
         inputs: A file of texts or chats, or "-" for standard input.
         model: A loaded model, a Hugging Face id or a folder.
-        pack: The probes, or their file. By default, the pack that is shipped for the model.
+        pack: The probes or their file, or a list of several. By default, or as "default", the model's shipped pack.
         format: "jsonl", "json", "csv", "tsv", "parquet" or "txt". By default, the ending of the name says.
         ignore: Fields that are no part of the conversation. Others that are not known cause a refusal.
         kernels: "fast" (the default), "reference" or "torch", for a model that is not loaded yet.
@@ -154,15 +165,15 @@ def read_file(
     """
     items = read_items(as_path(inputs, "inputs"), format, several(ignore))
     with _workers(model, pack, kernels, cluster) as workers:
-        probes = workers.call(_pack_of)
-        for item, measured in track(workers.map(_measure, telling_unread(items), lambda item: item.turns), "Reading"):
+        probes = workers.call(_packs_of)
+        for item, measured in track(_measured(workers, items), "Reading"):
             yield _result(item, probes, measured, {})
 
 
 def attest_file(
     inputs: StrPath,
     model: Model | StrPath = DEFAULT_MODEL,
-    pack: Pack | StrPath | None = None,
+    pack: Packs | None = None,
     key: Key | None = None,
     *,
     out: StrPath | None = None,
@@ -180,7 +191,7 @@ def attest_file(
     Args:
         inputs: A file of texts or chats, or "-" for standard input.
         model: A loaded model, a Hugging Face id or a folder.
-        pack: The probes, or their file. By default, the pack that is shipped for the model.
+        pack: The probes or their file, or a list of several. By default, or as "default", the model's shipped pack.
         key: Who signs. By default the key of an open `log`, or else the one in the user's configuration folder.
         out: A folder to fill.
         log: A log or its file, in place of `out`.
@@ -210,7 +221,7 @@ def attest_file(
     signer = log.writer.key if isinstance(log, Log) else as_signing_key(key)
     with ExitStack() as stack:
         workers = stack.enter_context(_workers(model, pack, kernels, cluster))
-        probes = workers.call(_pack_of)
+        probes = workers.call(_packs_of)
         sink: Folder | FileIntake | PipeIntake
         if log is None:
             sink = Folder(as_path(out, "out"), signer, probes)
@@ -223,7 +234,7 @@ def attest_file(
 
 def _attest_items(
     workers: Workers[Attester],
-    pack: Pack,
+    packs: Sequence[Pack],
     sink: Folder | FileIntake | PipeIntake,
     items: Iterator[Item],
     on_row: Callable[[RowResult], object],
@@ -238,7 +249,7 @@ def _attest_items(
             if status == "new":
                 yield item
 
-    results = workers.map(_measure, telling_unread(missing()), lambda item: item.turns)
+    results = _measured(workers, missing())
     for batch in ready_batches(track(results, "Attesting"), _COMMIT_ROWS):
         stored = iter(sink.add([(item, measured) for item, measured in batch if isinstance(measured, Measured)]))
         for item, measured in batch:
@@ -247,8 +258,8 @@ def _attest_items(
                 counts.already_there += 1
             elif isinstance(place, InputError):
                 counts.refused += 1
-                on_row(_result(item, pack, place, {}))
+                on_row(_result(item, packs, place, {}))
             else:
                 counts.attested += 1
-                on_row(_result(item, pack, measured, place))
+                on_row(_result(item, packs, measured, place))
     return RowCounts(counts.attested, counts.already_there + sifted["done"], counts.refused, sifted["erased"])

@@ -1,18 +1,20 @@
 """Rows attested into a folder, each as a pair of files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from gotp_verifier import InputError, Pack, Rejected, Verifier
 from gotp_verifier.reading.reader import Measured
 from gotp_verifier.support import limits
 from gotp_verifier.support.files import read_head
-from gotp_verifier.wire.attestation import Disclosure
+from gotp_verifier.wire.conversation import Conversation
+from gotp_verifier.wire.disclosure import Disclosure
 
 from ..attest.keys import SigningKey
 from ..attest.signing import file_pair, sign
-from ..support.files import write_new
 from .inputs import Item
 from .intake import Status
 
@@ -20,8 +22,8 @@ from .intake import Status
 class Folder:
     """Attestations named after their input's line, so that a second run finishes what the first began."""
 
-    def __init__(self, path: Path, key: SigningKey, pack: Pack) -> None:
-        self._path, self._key, self._pack = path, key, pack
+    def __init__(self, path: Path, key: SigningKey, packs: Sequence[Pack]) -> None:
+        self._path, self._key, self._packs = path, key, packs
         self._verifier = Verifier([key.public])
 
     def paths(self, item: Item) -> tuple[Path, Path]:
@@ -32,7 +34,7 @@ class Folder:
         if not path.exists():
             return None
         earlier = Disclosure.decode(read_head(path, limits.MAX_DISCLOSURE_BYTES))
-        if earlier.turns != item.turns:
+        if Conversation(earlier.turns, replace(earlier.setting, date="")) != item.conversation:
             raise InputError(f"{path} holds another input and is never overwritten; choose another folder")
         return earlier
 
@@ -40,7 +42,7 @@ class Folder:
         return ((item, "done" if self._has(item) else "new") for item in items)
 
     def _has(self, item: Item) -> bool:
-        """Whether this key has attested this row here with this pack."""
+        """Whether this key has attested this row here with these packs."""
         try:
             earlier = self._earlier_disclosure(item)
             if earlier is None:
@@ -48,20 +50,17 @@ class Folder:
             payload = self._verifier.verify_signature(read_head(self.paths(item)[0], limits.MAX_SIGNED_BYTES)).payload
         except (InputError, Rejected):
             return False
-        return (payload.input, payload.measurement.pack) == (earlier.commitment(), self._pack.digest)
+        return (payload.input, payload.packs) == (earlier.commitment(), tuple(pack.digest for pack in self._packs))
 
     def add(self, batch: list[tuple[Item, Measured]]) -> list[dict[str, Any] | InputError | None]:
         results: list[dict[str, Any] | InputError | None] = []
         for item, measured in batch:
             attestation, disclosure = self.paths(item)
             try:
-                # An interrupted run may have left a disclosure alone. It is used, since it cannot be replaced.
-                earlier = self._earlier_disclosure(item)
-                attested = sign(self._key, self._pack, measured, salt=earlier.salt if earlier else None)
-                if earlier and earlier.tokens == measured.chat.tokens:
-                    write_new(attestation, attested.attestation)
-                else:
-                    attested.save(attestation)
+                # An interrupted run may have left this row's disclosure alone. Nothing was signed for it, so it goes.
+                if self._earlier_disclosure(item) and not attestation.exists():
+                    disclosure.unlink()
+                sign(self._key, self._packs, measured).save(attestation)
                 results.append({"attestation": str(attestation), "disclosure": str(disclosure)})
             except (InputError, Rejected) as error:
                 results.append(InputError(str(error)))

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from gotp_verifier import InputError
 from gotp_verifier.support.arguments import many
 from gotp_verifier.support.files import StrPath
-from gotp_verifier.wire.attestation import Turn
+from gotp_verifier.wire.conversation import Conversation
 
-from ..attest.messages import Input, as_turns, tell_unread, to_turns
+from ..attest.messages import Input, as_conversation, tell_unread, to_conversation
 from ..attest.shapes.fields import is_id_or_time
 from ..attest.shapes.records import read_record
 from .lines import Row
@@ -23,7 +23,7 @@ class Item(NamedTuple):
     """One conversation, or why there is none. A record with several replies gives an item for each `choice`."""
 
     row: Row
-    turns: tuple[Turn, ...] | InputError
+    conversation: Conversation | InputError
     choice: int | None = None
     id: Any = None
     # Its ids and times, which tell it from another row with the same words.
@@ -45,10 +45,13 @@ def _items(row: Row, ignored: Collection[str]) -> list[Item]:
     given = record.get("custom_id", record.get("id"))
     row_id = given if type(given) in (str, int, type(None)) else str(given)
     try:
-        chats, unread = read_record(record, ignored)
+        chats, unread, setting = read_record(record, ignored)
         marks = sorted(_marks(record))
         choices = range(1, len(chats) + 1) if len(chats) > 1 else [None]
-        return [Item(row, as_turns(chat), choice, row_id, marks, unread) for choice, chat in zip(choices, chats)]
+        return [
+            Item(row, as_conversation(chat, setting), choice, row_id, marks, unread)
+            for choice, chat in zip(choices, chats)
+        ]
     except InputError as error:
         return [Item(row, error, id=row_id)]
 
@@ -76,13 +79,13 @@ def telling_unread(items: Iterable[Item]) -> Iterator[Item]:
         yield item
 
 
-def as_chats(inputs: StrPath | Iterable[Input]) -> list[tuple[Turn, ...]]:
+def as_chats(inputs: StrPath | Iterable[Input]) -> list[Conversation]:
     """A file of inputs, or the inputs themselves, for work that needs them all."""
     if not isinstance(inputs, str | os.PathLike):
-        return list(map(to_turns, many(inputs, "inputs")))
+        return list(map(to_conversation, many(inputs, "inputs")))
     chats = []
     for item in telling_unread(read_items(Path(inputs), None, ())):
-        if isinstance(item.turns, InputError):
-            raise InputError(f"{inputs} line {item.row.line}: {item.turns}")
-        chats.append(item.turns)
+        if isinstance(item.conversation, InputError):
+            raise InputError(f"{inputs} line {item.row.line}: {item.conversation}")
+        chats.append(item.conversation)
     return chats

@@ -5,14 +5,14 @@ The file is read twice: first to find which of its rows the log has (`recognisin
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from gotp_verifier import InputError, Pack
 from gotp_verifier.reading.reader import Measured
-from gotp_verifier.wire.attestation import Turn
+from gotp_verifier.wire.conversation import Conversation
 
 from ..log.sources import EARLY, Sources
 from ..log.writer import LogWriter
@@ -27,16 +27,16 @@ Repeats = Literal["old", "new"]
 _OWN_MARKS = {"id", "custom_id", "uuid", "request_id", "message_id", "timestamp", "time", "ts", "created", "created_at"}
 
 
-def _digests(sources: Sources, pack: Pack, item: Item, turns: Iterable[Turn]) -> tuple[bytes, bytes]:
-    words = sources.words(turns)
-    return words, sources.digest([words.hex(), item.marks, item.choice, pack.digest.hex()])
+def _digests(sources: Sources, packs: Sequence[Pack], item: Item) -> tuple[bytes, bytes]:
+    conversation, read_with = cast(Conversation, item.conversation), sorted(pack.digest.hex() for pack in packs)
+    return sources.words(conversation), sources.exact(conversation, item.marks, item.choice, read_with)
 
 
 class PipeIntake:
     """Its rows are remembered too, since the file that fed the pipe may be logged later."""
 
-    def __init__(self, log: LogWriter, pack: Pack) -> None:
-        self._log, self._pack, self._sources = log, pack, log.sources()
+    def __init__(self, log: LogWriter, packs: Sequence[Pack]) -> None:
+        self._log, self._packs, self._sources = log, packs, log.sources()
         self._source = self._sources.add(os.fsencode(os.devnull), b"")
 
     def statuses(self, items: Iterable[Item]) -> Iterator[tuple[Item, Status]]:
@@ -46,8 +46,8 @@ class PipeIntake:
         places: list[dict[str, Any] | InputError | None] = []
         with self._log.writing():
             for item, measured in batch:
-                index, _ = self._log.add(self._pack, measured)
-                digests = _digests(self._sources, self._pack, item, measured.chat.turns)
+                index, _ = self._log.add(self._packs, measured)
+                digests = _digests(self._sources, self._packs, item)
                 self._sources.add_row(self._source, item.position, index, *digests)
                 places.append({"index": index})
         return places
@@ -56,8 +56,10 @@ class PipeIntake:
 class FileIntake:
     """`repeats` is the user's word on the rows that may be old ones."""
 
-    def __init__(self, log: LogWriter, pack: Pack, path: Path, items: Iterable[Item], repeats: Repeats | None) -> None:
-        self._log, self._pack, self._path, self._sources = log, pack, path, log.sources()
+    def __init__(
+        self, log: LogWriter, packs: Sequence[Pack], path: Path, items: Iterable[Item], repeats: Repeats | None
+    ) -> None:
+        self._log, self._packs, self._path, self._sources = log, packs, path, log.sources()
         absolute = path.resolve()
         try:
             relative = os.path.relpath(absolute, Path(str(log.database.path)).resolve().parent)
@@ -111,7 +113,7 @@ class FileIntake:
                 if self._sources.has_row(self._source, item.position):
                     places.append(None)
                     continue
-                index, _ = self._log.add(self._pack, measured)
+                index, _ = self._log.add(self._packs, measured)
                 self._remember(item.position, index)
                 places.append({"index": index})
             self._seen_size = frontier.size
@@ -124,13 +126,13 @@ class FileIntake:
         return bool(arrived) and (in_place or 2 * sum(row.exact in self._once for row in arrived) > len(arrived))
 
     def _row(self, item: Item, with_early: bool = False) -> FileRow | None:
-        if isinstance(item.turns, InputError):
+        if isinstance(item.conversation, InputError):
             return None
-        words, exact = _digests(self._sources, self._pack, item, item.turns)
+        words, exact = _digests(self._sources, self._packs, item)
         if not with_early:
             return FileRow(words, exact)
-        early = self._sources.early_line(self._paths[0], item.row.line, item.row.record, self._pack.digest)
-        return FileRow(words, exact, False, self._sources.early_words(item.turns), *early)
+        early = self._sources.early_line(self._paths[0], item.row.line, item.row.record, self._packs[0].digest)
+        return FileRow(words, exact, False, self._sources.early_words(item.conversation.turns), *early)
 
     def _settle(self, repeats: Repeats | None) -> None:
         states = self._sources.at(*self._paths)

@@ -17,22 +17,23 @@ from gotp_verifier.support.files import StrPath
 from gotp_verifier.trust.claims import Claim, Disclosed
 from gotp_verifier.trust.policy import Policy
 from gotp_verifier.wire import cbor
+from gotp_verifier.wire.attestation import Attestation
 
 from ..engine.loading import kernels_for, library_on
 from .journal import Journal
 from .workers import Workers, check_portable
 
 
-def _replay(library: Library, tasks: list[Claim | bytes | None]) -> list[VerificationError | None]:
-    """A pack's digest stands for a claim that was reproduced before: only its model is still to be checked."""
+def _replay(library: Library, tasks: list[Claim | Attestation | None]) -> list[VerificationError | None]:
+    """An attestation alone stands for a claim that was reproduced before: only its model is still to be checked."""
     groups = batches(
         (task for task in tasks if isinstance(task, tuple)), lambda claim: len(claim[1].tokens), BATCH_TOKENS
     )
     faults = (fault for group in groups for fault in replay_all(library, group))
 
-    def fault_of(task: Claim | bytes | None) -> VerificationError | None:
-        if isinstance(task, bytes):
-            (reader,) = attempt(lambda digest: library.reader(library.pack(digest)), [task])
+    def fault_of(task: Claim | Attestation | None) -> VerificationError | None:
+        if isinstance(task, Attestation):
+            (reader,) = attempt(library.reader, [task])
             return reader if isinstance(reader, VerificationError) else None
         return task and next(faults)
 
@@ -54,10 +55,10 @@ class _BulkReplayer(LocalReplayer):
     def reproduce(self, items: Iterable[Disclosed | VerificationError]) -> Iterator[Reproduced | VerificationError]:
         journal = self._journal
 
-        def work(item: Disclosed | VerificationError) -> Claim | bytes | None:
+        def work(item: Disclosed | VerificationError) -> Claim | Attestation | None:
             if not isinstance(item, Disclosed):
                 return None
-            return item.reading.pack.digest if journal and journal.has(_name(item)) else item.claim
+            return item.signed.payload if journal and journal.has(_name(item)) else item.claim
 
         for item, fault in self._workers.map(_replay, items, work):
             if journal and isinstance(item, Disclosed) and fault is None:
@@ -80,7 +81,8 @@ class Verifier(gotp_verifier.Verifier):
         trust: The public keys to trust, or their `.pub` files; or a policy.
         model: The only model to accept: a Hugging Face id, a folder, or a loaded model, which keeps its own
             kernels. By default, the one that the pack names is fetched.
-        packs: The only packs to accept, or their files. By default, the shipped ones and the policy's.
+        packs: The only packs to accept, or their files. By default, the shipped ones and the policy's. Among others,
+            "default" stands for the shipped ones.
         policy: Keys and rules, or their TOML file, in place of `trust`. Its rules apply to all that is verified.
         rotations: `.rotations` files, which extend trust to a key's successors.
         revocations: `.revocations` files, which withdraw it.

@@ -11,7 +11,22 @@ from gotp_verifier.cli.verify import verify_command
 from gotp_verifier.model.arithmetic import ARITHMETICS
 
 from .. import __version__
-from . import attest, audit, conformance, demo, demo_exchange, exchange, keys, lab, log, model, pack, show, steer
+from . import (
+    attest,
+    audit,
+    conformance,
+    demo,
+    demo_exchange,
+    exchange,
+    keys,
+    lab,
+    log,
+    model,
+    pack,
+    receipt,
+    show,
+    steer,
+)
 from .options import resumable_verifier
 
 
@@ -36,7 +51,7 @@ def make_app() -> typer.Typer:
     verify = verify_command(resumable_verifier, "fast")
     panels: dict[str, tuple[list[Any], dict[str, typer.Typer]]] = {
         "Attest and verify": (
-            [keys.keygen, attest.attest, attest.generate, attest.read, show.show, verify],
+            [keys.keygen, attest.attest, attest.generate, attest.read, show.show, receipt.receipt, verify],
             {"demo": demos, "model": model.app},
         ),
         "Keep and audit a log": ([audit.audit, audit.drift, audit.diff], {"log": log.app, "key": keys.app}),

@@ -55,7 +55,9 @@ def print_reading(reading: Reading) -> None:
         for term, value in reading.values.items()
     ]
     print_table(("term", "sd", f"-{_RANGE}".ljust(_CELLS) + "0" + f"+{_RANGE}".rjust(_CELLS), "layer", "grade"), rows)
-    out.print(f"Span read: {reading.measurement.span}. Coverage: {reading.coverage} ({_COVERAGE[reading.coverage]}).")
+    for one in reading.by_pack:
+        name = f"{printable(one.pack.header.name)}: " if reading.beside else ""
+        out.print(f"{name}Span read: {one.measurement.span}. Coverage: {one.coverage} ({_COVERAGE[one.coverage]}).")
 
 
 def one_line(reading: Reading, most: int = 4) -> str:

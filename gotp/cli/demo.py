@@ -19,7 +19,7 @@ from gotp_verifier.support.arguments import refuse_unused
 from ..attest.attester import Attester
 from ..attest.keys import SigningKey
 from ..attest.signing import Attested
-from ..engine.loading import DEFAULT_MODEL, load_model
+from ..engine.loading import DEFAULT_MODEL
 from . import chart
 from .options import ModelName, PackPath
 
@@ -72,7 +72,7 @@ def demo(
         return
     tell = warn if as_json else say
     tell(f"Loading {model}. The first run downloads it and compiles the kernels.")
-    attester = Attester(load_model(model), pack, key := SigningKey())
+    attester = Attester(model, pack, key := SigningKey())
     attester.read(text)
     started, attested = time.perf_counter(), attester.attest(text)
     took = (time.perf_counter() - started) * 1000

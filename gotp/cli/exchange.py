@@ -19,8 +19,8 @@ from gotp_verifier.support.arguments import refuse_unused
 from gotp_verifier.support.errors import UNCHECKED_REASONS
 from gotp_verifier.trust.policy import Policy
 
-from ..attest.attester import Attester
-from ..engine.loading import DEFAULT_MODEL, load_model
+from ..attest.attester import load_attester
+from ..engine.loading import DEFAULT_MODEL
 from ..exchange import client
 from ..exchange.gate import DEFAULT_QUEUE, DEFAULT_RATE, Gate
 from ..exchange.memory import forget_peer
@@ -31,7 +31,7 @@ from ..log.store import Log
 from ..support.extras import require
 from ..support.files import check_writable
 from . import chart
-from .options import KernelsFlag, KeyPath, ModelName, PackPath, load_key
+from .options import KernelsFlag, KeyPath, ModelName, PackPaths, load_key
 
 _logger = logging.getLogger(__name__)
 
@@ -60,13 +60,13 @@ def _party(
     key: Path | None,
     policy: Policy,
     model: str,
-    pack: Path | None,
+    pack: list[Path] | None,
     kernels: KernelsName,
     system: str | None,
     log: Path | None,
 ) -> Party:
     signer, shown = load_key(key), Log(log) if log else None
-    return Party(Attester(load_model(model, kernels), pack, signer), policy, system=system, log=shown)
+    return Party(load_attester(model, kernels, pack, signer), policy, system=system, log=shown)
 
 
 def tell_outcome(outcome: Outcome, folder: Path, as_json: bool) -> None:
@@ -100,7 +100,7 @@ def serve(
     transcripts: Transcripts = None,
     revocations: RevocationLists = None,
     model: ModelName = DEFAULT_MODEL,
-    pack: PackPath = None,
+    pack: PackPaths = None,
     kernels: KernelsFlag = "fast",
     as_json: JsonFlag = False,
 ) -> None:
@@ -147,7 +147,7 @@ def exchange(
     transcripts: Transcripts = None,
     revocations: RevocationLists = None,
     model: ModelName = DEFAULT_MODEL,
-    pack: PackPath = None,
+    pack: PackPaths = None,
     kernels: KernelsFlag = "fast",
     as_json: JsonFlag = False,
 ) -> None:
@@ -175,7 +175,7 @@ def init(
     trust: Annotated[list[Path], typer.Option(metavar="NAME.pub", help="A peer's public key. May be repeated.")],
     out: Annotated[Path, typer.Option(metavar="FILE.toml")] = Path("policy.toml"),
     model: Annotated[str | None, typer.Option(help="The model that peers must run.")] = None,
-    pack: PackPath = None,
+    pack: PackPaths = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a starter policy that pins a model and its pack."""

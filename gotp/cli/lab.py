@@ -13,7 +13,7 @@ from gotp_verifier.support import limits
 from gotp_verifier.support.arguments import refuse_unused
 from gotp_verifier.support.files import read_bounded
 
-from ..attest.attester import Attester
+from ..attest.attester import load_attester
 from ..engine.loading import DEFAULT_MODEL, load_model
 from ..support.extras import require
 from ..support.files import PUBLIC, refuse_existing, write_new
@@ -82,7 +82,7 @@ def onset(
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{mlp} is not as `gotp lab confidence` wrote it: {error}") from None
     requests = [request for path in data for request in read_requests(path)]
-    attester = Attester(load_model(model, kernels), pack)
+    attester = load_attester(model, kernels, pack)
     found = run(attester, requests, network, 0 if mlp else attester.pack.index(term or "confidence"), seed, track)
     if as_json:
         return emit(found)

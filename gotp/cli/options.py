@@ -17,8 +17,14 @@ from ..bulk.verifying import Verifier
 from ..log.store import Log
 
 Text = Annotated[str | None, typer.Argument(help="The text, exactly as it is to be read.", show_default=False)]
-ModelName = Annotated[str, typer.Option("--model", metavar="MODEL", help="A Hugging Face id or a folder.")]
+ModelName = Annotated[str, typer.Option("--model", metavar="MODEL", help="A Hugging Face ID[@REVISION] or a folder.")]
 PackPath = Annotated[Path | None, typer.Option("--pack", help="A probe pack. By default, the model's shipped one.")]
+PackPaths = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--pack", help="A probe pack. May be repeated; 'default' is the model's shipped one, as when none is given."
+    ),
+]
 KernelsFlag = Annotated[KernelsName, typer.Option("--kernels", help="All give the same bits.")]
 KeyPath = Annotated[
     Path | None,

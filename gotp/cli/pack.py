@@ -8,8 +8,8 @@ import typer
 from gotp_verifier import Pack
 from gotp_verifier.cli.progress import track
 from gotp_verifier.cli.terminal import JsonFlag, application, emit, say, tell
-from gotp_verifier.reading.chat import Span
 from gotp_verifier.reading.pack import Pooling
+from gotp_verifier.wire.disclosure import Span
 
 from ..attest.default_pack import matching_pack
 from ..engine.loading import DEFAULT_MODEL

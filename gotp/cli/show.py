@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 import typer
 
 from gotp_verifier.cli.options import PinnedPacks
 from gotp_verifier.cli.terminal import JsonFlag, emit, say
+from gotp_verifier.cli.wording import say_input
 from gotp_verifier.support.arguments import refuse_unused
+from gotp_verifier.wire.disclosure import shown_input
 
 from ..auditing import showing
 from . import chart
@@ -28,14 +29,14 @@ def show(
         refuse_unused("without --html and --with-text", model=model)
     shown = showing.show(file, packs or (), html=html, with_text=with_text, model=model)
     if as_json:
-        turns = {"turns": msgspec.to_builtins(shown.disclosure.turns)} if shown.disclosure else {}
+        turns = shown_input(shown.disclosure) if shown.disclosure else {}
         emit(shown.facts | turns | (shown.reading.to_json() if shown.reading else {}))
         return
     for name, value in showing.plain_facts(shown).items():
         if value and name != "coverage":
             say(f"{name.replace('_', ' '):<13} {value}")
-    for turn in shown.disclosure.turns if shown.disclosure else ():
-        say(f"{turn.role:<13} {turn.text}")
+    if shown.disclosure:
+        say_input(shown_input(shown.disclosure))
     if shown.reading:
         chart.print_reading(shown.reading)
     else:

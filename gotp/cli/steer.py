@@ -9,9 +9,9 @@ from gotp_verifier.cli.terminal import JsonFlag, emit, say, warn
 from gotp_verifier.support.arguments import refuse_unused
 from gotp_verifier.support.text import printable
 
-from ..attest.attester import Attester
+from ..attest.attester import load_attester
 from ..bulk.inputs import as_chats
-from ..engine.loading import DEFAULT_MODEL, load_model
+from ..engine.loading import DEFAULT_MODEL
 from ..research import steering
 from .options import Inputs, KernelsFlag, ModelName, PackPath, Text, one_of
 
@@ -39,7 +39,7 @@ def steer(
         refuse_unused("without --inputs", repeats=repeats, directions=directions, seed=seed)
     repeats, directions, seed = repeats or 2, directions or 8, seed or 0
     prompts = as_chats(inputs or [text or ""])
-    attester, push = Attester(load_model(model, kernels), pack), steering.Steering(term, dose, above)
+    attester, push = load_attester(model, kernels, pack), steering.Steering(term, dose, above)
     if inputs is None:
         reply = steering.steer(attester, prompts[0], push, max_tokens)
         emit({"steered": True, "reply": reply}) if as_json else print(printable(reply, keep="\n\t"))

@@ -19,7 +19,8 @@ from gotp_verifier.support import limits
 from gotp_verifier.trust.keyring import Keyring, Trusted
 from gotp_verifier.trust.policy import Policy, Refused
 from gotp_verifier.wire import cbor
-from gotp_verifier.wire.attestation import Disclosure, MessagePlace
+from gotp_verifier.wire.attestation import MessagePlace
+from gotp_verifier.wire.disclosure import decode_opening
 from gotp_verifier.wire.exchange import Opened
 from gotp_verifier.wire.note import read_note
 from gotp_verifier.wire.statements import TreeHead
@@ -83,8 +84,15 @@ def _forward(given: Given) -> Given:
 def _verify(given: Given) -> Given:
     # As in a verifier that has been running for long, the keys were loaded before `now`.
     verifier = _verifier(given)
-    result = verifier.verify(_bytes(given["attestation"]), _optional(given, "disclosure"))
-    return _REPRODUCED | {"values": result.reading.fixed}
+    result = verifier.verify(_bytes(given["attestation"]), _optional(given, "disclosure"), reply=given.get("reply"))
+    return _REPRODUCED | {"values": [value for reading in result.reading.by_pack for value in reading.fixed]}
+
+
+def _receipt(given: Given) -> Given:
+    result = _verifier(given).verify_receipt(
+        _bytes(given["attestation"]), _optional(given, "disclosure"), reply=given.get("reply")
+    )
+    return {"verdict": result.verdict, "texts": [turn["text"] for turn in result.turns]}
 
 
 def _inclusion(given: Given) -> Given:
@@ -160,12 +168,16 @@ def _message(given: Given) -> Given:
 _OPERATIONS: dict[str, Callable[[Given], Given]] = {
     "key": lambda given: _VALID | {"id": PublicKey(_bytes(given["key"])).id.hex()},
     "signature": _signature,
-    "disclosure": lambda given: (
-        _VALID | {"commitment": Disclosure.decode(_bytes(given["disclosure"])).commitment().hex()}
-    ),
+    "disclosure": lambda given: _VALID | {"commitment": decode_opening(_bytes(given["disclosure"])).commitment().hex()},
     "pack": lambda given: _VALID | {"digest": Pack(_bytes(given["pack"])).digest.hex()},
     "forward": _forward,
     "verify": _verify,
+    "receipt": _receipt,
+    "prompt": lambda given: {
+        "tokens": _model(given["model"]["path"]).prompt_tokens(
+            given["messages"], given.get("tools"), **given.get("variables", {})
+        )
+    },
     "inclusion": _inclusion,
     "consistency": _consistency,
     "checkpoint": _checkpoint,

@@ -11,7 +11,7 @@ from gotp_verifier.model.arithmetic import Floats, f32
 from gotp_verifier.model.kernels import Attention, Kernels, Norm
 from gotp_verifier.model.rotary import Rotary
 from gotp_verifier.model.sampling import choose
-from gotp_verifier.reading.reader import to_fixed
+from gotp_verifier.reading.readout import to_fixed
 from gotp_verifier.wire.attestation import Decoding
 
 Given = dict[str, Any]

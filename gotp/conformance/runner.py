@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from xml.etree import ElementTree
 
 from gotp_verifier import InputError
-from gotp_verifier.sources.models import fetch_model
+from gotp_verifier.sources.models import open_model
 from gotp_verifier.sources.packs import SHIPPED
 from gotp_verifier.support.arguments import several
 from gotp_verifier.support.progress import Track, silent
@@ -22,7 +22,20 @@ from gotp_verifier.support.text import printable
 
 from .adapter import answer
 
-Level = Literal["encoding", "arithmetic", "forward", "attestation", "text", "keys", "log", "exchange", "policy", "real"]
+Level = Literal[
+    "encoding",
+    "arithmetic",
+    "forward",
+    "attestation",
+    "text",
+    "chat",
+    "template",
+    "keys",
+    "log",
+    "exchange",
+    "policy",
+    "real",
+]
 # The real level needs the default model, so it runs only when asked for.
 OFFLINE_LEVELS: list[Level] = [level for level in get_args(Level) if level != "real"]
 
@@ -72,7 +85,7 @@ def resolve(value: Any, scratch: Path) -> Any:
         case {"path": name}:
             return {"path": str(VECTORS / name)}
         case {"hub": name}:
-            return {"path": str(fetch_model(name).folder)}
+            return {"path": str(open_model(name).folder)}
         case {"shipped": name}:
             return {"path": str(SHIPPED / name)}
         case {"start": start, "padded_to": size}:

@@ -49,7 +49,8 @@ def load_model(name: StrPath = DEFAULT_MODEL, kernels: KernelsName = "fast", dev
     """Load a model to run in exact arithmetic. It is downloaded once, if it is not on this machine.
 
     Args:
-        name: A Hugging Face id or a folder.
+        name: A folder, or a Hugging Face id, perhaps as ID@REVISION. A model that has a shipped pack is by default
+            taken at the commit that the pack was made with.
         kernels: "fast" (Numba), "reference" (NumPy) or "torch". All give the same bits.
         device: Where the torch kernels run. By default CUDA, if it is there.
 
@@ -83,9 +84,12 @@ def kernels_for(model: object, kernels: KernelsName | None) -> KernelsName:
     return kernels or "fast"
 
 
-def as_model(model: Model | StrPath, kernels: KernelsName | None = None) -> Model:
+def as_model(model: Model | StrPath, kernels: KernelsName | None = None, packs: Iterable[Pack | str] = ()) -> Model:
+    """An id with no revision means the commit that one of the packs was made with."""
     chosen = kernels_for(model, kernels)
-    return model if isinstance(model, Model) else load_model(model, chosen)
+    if isinstance(model, Model):
+        return model
+    return model_on(open_model(model, [pack for pack in packs if isinstance(pack, Pack)]), chosen)
 
 
 def library_on(

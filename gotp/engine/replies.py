@@ -10,7 +10,8 @@ from gotp_verifier.model.graph import Model, Tokens
 from gotp_verifier.reading.chat import Chat, Layout
 from gotp_verifier.reading.pooling import batches
 from gotp_verifier.support.progress import Track, silent
-from gotp_verifier.wire.attestation import Decoding, Turn
+from gotp_verifier.wire.attestation import Decoding
+from gotp_verifier.wire.conversation import Conversation
 
 from .decoding import Writer
 
@@ -44,9 +45,9 @@ class _MeasuringWriter(Writer):
 
 
 def write_replies(
-    model: Model, layout: Layout, prompts: Sequence[Sequence[Turn]], decoding: Decoding, track: Track = silent
+    model: Model, layout: Layout, prompts: Sequence[Conversation], decoding: Decoding, track: Track = silent
 ) -> Iterator[Written]:
-    chats = [layout.open_reply(turns, decoding.max_tokens) for turns in prompts]
+    chats = [layout.open_reply(layout.dated(prompt), decoding.max_tokens) for prompt in prompts]
     groups = list(batches(chats, lambda chat: len(chat.tokens) + decoding.max_tokens + 32, _BATCH_TOKENS))
     for batch in track(groups, "Writing replies"):
         writer = _MeasuringWriter(model, [chat.tokens for chat in batch], decoding)

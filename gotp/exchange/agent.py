@@ -72,7 +72,7 @@ class Agent:
         self._replayer: tuple[list[bytes], LocalReplayer] | None = None
         self._check_asking(policy)
         try:
-            open_reply(attester.reader, transcript.challenge_turns("?", system), make_decoding(1))
+            open_reply(attester.reader, transcript.challenge_chat("?", system), make_decoding(1))
         except InputError as error:
             raise InputError(f"`system` cannot be used: {error}") from None
         self._check_log()
@@ -83,7 +83,7 @@ class Agent:
 
     @property
     def replayer(self) -> LocalReplayer:
-        packs = [self.attester.pack, *self.policy.packs]
+        packs = [*self.attester.packs, *self.policy.packs]
         if self._replayer is None or self._replayer[0] != [pack.digest for pack in packs]:
             library = library_on(self.attester.model.kernels.name, None, (), packs)
             library.offer(self.attester.model)
@@ -175,14 +175,14 @@ class Agent:
         reader, asked = self.attester.reader, challenge.payload
         try:
             chats = [
-                open_reply(reader, transcript.challenge_turns(prompt, self._system), asked.decoding)
+                open_reply(reader, transcript.challenge_chat(prompt, self._system), asked.decoding)
                 for prompt in asked.prompts
             ]
         except InputError as error:
             raise Rejected("wrong-prompt", f"a prompt of the challenge cannot be answered: {error}") from None
         written = generate(reader, chats, asked.decoding)
         context = Context(self.clock(), challenge.signer.id.hex(), challenge.context.nonce)
-        signed = [sign(self.key, reader.pack, measured, reply, context) for measured, reply in written]
+        signed = [sign(self.key, reader.packs, measured, reply, context) for measured, reply in written]
         log = evidence_for_peer(self._log, asked.known_size) if self._log else None
         replies = tuple(Opened(attested.attestation, attested.disclosure) for attested in signed)
         return self.key.seal(Answer(cbor.sha256(data), replies, self._system, log), context)

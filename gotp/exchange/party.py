@@ -307,7 +307,7 @@ class Party:
         )
         _logger.debug("exchange with %s: %s", peer.hex()[:12], "accepted" if outcome.accepted else "refused")
         if outcome.accepted:
-            packs = tuple({reply.reading.pack.digest for reply in outcome.replies})
+            packs = tuple({pack for reply in outcome.replies for pack in reply.signed.payload.packs})
             self.memory.put(
                 "meeting", outcome.id, Meeting(peer, line, packs), self._clock() + limits.MAX_SESSION_SECONDS
             )

@@ -12,8 +12,9 @@ from gotp_verifier.reading.values import Reading
 from gotp_verifier.support import limits
 from gotp_verifier.trust.policy import refuse
 from gotp_verifier.wire import cbor
-from gotp_verifier.wire.attestation import MessagePlace, Turn
+from gotp_verifier.wire.attestation import MessagePlace
 from gotp_verifier.wire.cbor import Record
+from gotp_verifier.wire.conversation import Turn
 from gotp_verifier.wire.cose import Context
 from gotp_verifier.wire.exchange import Opened
 
@@ -134,7 +135,7 @@ class Session:
 
         def finish() -> Received:
             self._advance("received", place)
-            if disclosed.reading.pack.digest not in meeting.packs:
+            if not set(disclosed.signed.payload.packs) <= set(meeting.packs):
                 raise Rejected("pack-mismatch", "it was not read with the model and pack that answered the challenge")
             rules = agent.rules(disclosed.signed.identity)
             refuse(rules.on_attestation(disclosed.signed, disclosed.reading, now))

@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gotp_verifier import Pack, PublicKey
+from gotp_verifier import InputError, Pack, PublicKey
+from gotp_verifier.sources.packs import DEFAULT, is_default
 from gotp_verifier.support.arguments import several
 from gotp_verifier.support.files import StrPath, as_path
 
@@ -33,7 +34,7 @@ version = 1
 
 [rules.default]
 models = ["{model}"]  # {model_name}
-packs = ["{pack}"]
+packs = {packs}
 # Sparse means poorly mapped, never misaligned. Even ordinary text is now and then "outside", so
 # remove that only if you can bear some refusals of sound peers.
 coverage = ["dense", "sparse", "outside"]
@@ -61,7 +62,10 @@ def _quoted(text: str) -> str:
 
 
 def write_starter_policy(
-    out: StrPath, trust: StrPath | Iterable[StrPath], model: StrPath | None = None, pack: StrPath | None = None
+    out: StrPath,
+    trust: StrPath | Iterable[StrPath],
+    model: StrPath | None = None,
+    pack: StrPath | Iterable[StrPath] | None = None,
 ) -> None:
     """Write a policy that pins a model and its pack, with comments that explain each rule.
 
@@ -69,7 +73,7 @@ def write_starter_policy(
         out: The TOML file to write.
         trust: The peers' `.pub` files.
         model: The model that peers must run. By default, the default one.
-        pack: The file of the pack that they must use. By default, the one that is shipped for the model.
+        pack: The file of each pack that they may use. By default, or as "default", the model's shipped one.
 
     Raises:
         InputError: A key or the pack cannot be read, or `out` exists.
@@ -79,15 +83,18 @@ def write_starter_policy(
         PublicKey.load(as_path(path, "a key that a policy names")): os.path.relpath(path, folder)
         for path in several(trust)
     }
-    text = _starter_policy(
-        list(keys.values()),
-        matching_pack(pack, model),
-        os.path.relpath(as_path(pack, "a pack that a policy names"), folder) if pack else None,
-    )
+    named = [
+        None if is_default(one) else as_path(one, "a pack that a policy names") for one in several(pack or DEFAULT)
+    ]
+    packs = [matching_pack(one, model) for one in named]
+    if len({one.header.model for one in packs}) > 1:
+        raise InputError("the packs were made for different models")
+    text = _starter_policy(list(keys.values()), packs, [os.path.relpath(one, folder) for one in named if one])
     write_new(Path(out), text.encode(), PUBLIC)
 
 
-def _starter_policy(keys: Sequence[str], pack: Pack, pack_file: str | None = None) -> str:
+def _starter_policy(keys: Sequence[str], packs: Sequence[Pack], pack_files: Sequence[str]) -> str:
+    pack = packs[0]
     sound = [
         term.name for term in pack.header.terms if {term.grades["prompt"], term.grades["reply"]} <= {"fair", "strong"}
     ]
@@ -95,10 +102,12 @@ def _starter_policy(keys: Sequence[str], pack: Pack, pack_file: str | None = Non
     bounds = [f"{term} = {{ max = {most} }}" for term, most in _LIMITS.items() if term in sound]
     return _TEMPLATE.format(
         peers="".join(f"\n[[peers]]\nkey = {_quoted(key)}\n" for key in keys),
-        pack_files=f"pack_files = [{_quoted(pack_file)}]" if pack_file else '# pack_files = ["their-own.gotpack"]',
+        pack_files=f"pack_files = [{', '.join(map(_quoted, pack_files))}]"
+        if pack_files
+        else '# pack_files = ["their-own.gotpack"]',
         model=pack.header.model.hex(),
         model_name=_quoted(pack.header.model_name),
-        pack=pack.digest.hex(),
+        packs=json.dumps([one.digest.hex() for one in packs]),
         first=first,
         bounds="\n".join([*bounds, f"# {first} = {{ min = -3.0 }}"]),
     )

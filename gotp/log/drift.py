@@ -1,5 +1,6 @@
 """Watching a log for drift, with signed baselines and alarms."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -17,6 +18,8 @@ from .writer import LogWriter
 
 # The chance that an unchanged stream ever raises an alarm, over all probes, is at most one in this many.
 DEFAULT_ONE_IN = 1000
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -132,6 +135,11 @@ def watch(log: LogWriter, side: Side | None = None, track: Track = silent) -> li
 
     results = []
     for group, baseline in current.items():
+        if len(log.templates_between(baseline.start, size)) > 1:
+            _logger.warning(
+                "The newest entries are not laid out with the chat template of the baseline's, which moves readings by"
+                " itself. After an upgrade, `freeze` a new baseline from a later `start`."
+            )
         shifts = _with_signed_alarms(log, baseline, tests[group].shifts)
         frozen_count, erased = sum(baseline.terms[0].counts), log.count_erased(baseline.log.index, size)
         found = drift_of(shifts, tests[group].seen, log.grades(*group), frozen_count, baseline.one_in, erased=erased)

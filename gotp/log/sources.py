@@ -11,7 +11,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from gotp_verifier.wire import cbor
-from gotp_verifier.wire.attestation import Disclosure, Turn
+from gotp_verifier.wire.conversation import Conversation, Turn
+from gotp_verifier.wire.disclosure import Disclosure
 
 from ..support.database import Database
 
@@ -24,6 +25,9 @@ _SCHEMA = (
     " PRIMARY KEY (source, position)) WITHOUT ROWID",
     "CREATE INDEX rows_by_words ON rows (words)",
     "CREATE INDEX rows_by_place ON rows (place)",
+    # As in `private`, for each pack after an entry's first.
+    "CREATE TABLE beside (place INTEGER, pack BLOB, side TEXT NOT NULL, coverage TEXT NOT NULL,"
+    " readings BLOB NOT NULL, PRIMARY KEY (place, pack)) WITHOUT ROWID",
 )
 _ROW = "position, place, words, exact, NOT EXISTS (SELECT 1 FROM private WHERE private.place = rows.place)"
 _WORDS_A_QUERY = 900
@@ -32,7 +36,7 @@ _TAGGED = re.compile(r"<(think|name|tool_call_id|tool_call)>.*?(</\1>\n?|\Z)", r
 
 
 class KnownRow(NamedTuple):
-    """`words` is a digest of its turns, and `exact` of those with its ids, its times and the pack."""
+    """`words` is a digest of what was said, and `exact` of all of it, with its ids, its times and the packs."""
 
     position: int
     place: int
@@ -68,11 +72,27 @@ class Sources:
         """The log's name makes each log's digests its own."""
         return cbor.sha256(json.dumps([self._origin, content], sort_keys=True, default=str).encode())[:8]
 
-    def words(self, turns: Iterable[Turn]) -> bytes:
-        return self.digest([(turn.role, turn.text) for turn in turns])
+    def words(self, conversation: Conversation) -> bytes:
+        """What stays the same when a row is exported again, or is read with or without its system prompt or tools."""
+        said = [turn for turn in conversation.turns if turn.role != "system"] or conversation.turns
+        return self.digest(
+            [
+                (turn.role, turn.text.split(), [(call.name, _value(call.arguments)) for call in turn.calls])
+                for turn in said
+            ]
+        )
+
+    def exact(self, conversation: Conversation, *more: Any) -> bytes:
+        """All but line ends, the order of JSON's keys, and the nulls that a table fills its gaps with."""
+        setting = [_value(text or "null") for text in (conversation.setting.tools, conversation.setting.variables)]
+        turns = [
+            (turn.role, turn.text.splitlines(), turn.reasoning.splitlines(), turn.answers, turn.name, turn.error)
+            for turn in conversation.turns
+        ]
+        return self.digest([self.words(conversation).hex(), turns, setting, more])
 
     def early_words(self, turns: Iterable[Turn]) -> bytes:
-        return self.digest([_TAGGED.sub("", turn.text) for turn in turns if turn.role != "system"])
+        return self.digest([_TAGGED.sub("", turn.text).rstrip("\n") for turn in turns if turn.role != "system"])
 
     def early_line(self, path: bytes, number: int, record: Any, pack: bytes) -> tuple[int | None, bool]:
         """The entry that 0.1.0 made of this record on this line, and whether it erased the line's entry."""
@@ -142,3 +162,9 @@ class Sources:
 
     def forget(self, place: int) -> None:
         self._database.rows("DELETE FROM rows WHERE place = ?", place)
+
+
+def _value(text: str) -> Any:
+    return json.loads(
+        text, object_hook=lambda members: {name: value for name, value in members.items() if value is not None}
+    )

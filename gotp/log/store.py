@@ -5,7 +5,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime
 from numbers import Integral
 from pathlib import Path
@@ -112,13 +112,18 @@ class Log:
         expect(attester, Attester, "attester")
         writer, measurements = self.writer, list(attester.measure(inputs))
         with writer.writing():
-            return [writer.add(attester.pack, measured) for measured in measurements]
+            return [writer.add(attester.packs, measured) for measured in measurements]
 
     def record(
-        self, pack: Pack, measured: Measured, reply: Reply | None, context: Context | None, message: MessagePlace | None
+        self,
+        packs: Sequence[Pack],
+        measured: Measured,
+        reply: Reply | None,
+        context: Context | None,
+        message: MessagePlace | None,
     ) -> tuple[int, Attested]:
         """Internal. Sign a measurement into the log."""
-        return self.writer.add(pack, measured, reply, context, message)
+        return self.writer.add(packs, measured, reply, context, message)
 
     def checkpoint(self, out: StrPath | None = None) -> bytes:
         """Give the latest signed checkpoint. It shows only the log's name, size and root, and commits to all of it.
@@ -224,6 +229,23 @@ class Log:
         bundle = Export(self.view, as_sample(seed, sample), fixed.text, [head.size for head in held])
         write_new(Path(out), track(bundle.frames(), "Exporting"))
         return bundle.head.size
+
+    def entry(self, index: int) -> tuple[bytes, bytes]:
+        """Give one entry's attestation and disclosure, to verify or to make a receipt from.
+
+        Args:
+            index: Its place.
+
+        Returns:
+            The two byte strings, which are as private as the text.
+
+        Raises:
+            InputError: There is no attestation at that place, or it was erased.
+        """
+        opening = self.view.opening(expect(index, int, "index"), self.size)
+        if opening.entry is None or opening.disclosure is None:
+            raise InputError(f"entry {index} is not an attestation, or was erased")
+        return opening.entry, opening.disclosure
 
     def erase(self, indices: int | Iterable[int], forget: bool = False) -> None:
         """Destroy entries' attestations and texts for good. The log stays whole, but an audit that draws one fails.

@@ -10,6 +10,7 @@ from gotp_verifier.audit.tally import Observation
 from gotp_verifier.reading.pack import Grade, Term
 from gotp_verifier.support.files import StrPath, as_path
 from gotp_verifier.wire import cbor, cose
+from gotp_verifier.wire.attestation import Attestation
 from gotp_verifier.wire.cose import P
 from gotp_verifier.wire.note import read_note
 from gotp_verifier.wire.statements import Opening, Side, TreeHead
@@ -88,8 +89,13 @@ class LogView:
         return (cose.claimed_payload(cose.unseal(data), kind) for _, data in rows)
 
     def observations(self, start: int, end: int) -> Iterator[tuple[int, Observation]]:
-        for index, pack, side, coverage, values in self._pages("pack, side, coverage, readings", "private", start, end):
-            yield index, Observation(pack, side, coverage, np.frombuffer(values, "<i2").tolist())
+        """An entry has one for each of its packs."""
+        columns = "pack, side, coverage, readings"
+        further = self.database.version > 1 and self.database.value("SELECT 1 FROM beside WHERE place >= ?", start)
+        for index, *first in self._pages(columns, "private", start, end):
+            beside = self.database.rows(f"SELECT {columns} FROM beside WHERE place = ?", index) if further else []
+            for pack, side, coverage, values in (first, *beside):
+                yield index, Observation(pack, side, coverage, np.frombuffer(values, "<i2").tolist())
 
     def grades(self, pack: bytes, side: Side) -> dict[str, Grade]:
         """The terms of a pack that was used here, in order."""
@@ -126,10 +132,17 @@ class LogView:
                     raise InputError(f"entry {index} is not an attestation of this log, so nothing was erased")
                 line = "SELECT substr(source, 1, 16) FROM private WHERE place = ? AND source IS NOT NULL"
                 self.database.rows(f"INSERT OR IGNORE INTO erased {line}", index)
-                self.database.rows("DELETE FROM private WHERE place = ?", index)
+                for table in ("private", "beside"):
+                    self.database.rows(f"DELETE FROM {table} WHERE place = ?", index)
                 if forget:
                     sources.forget(index)
         self.database.scrub()
+
+    def templates_between(self, start: int, end: int) -> set[bytes | None]:
+        """Those that laid out the first and the last attestation of a range."""
+        query = "SELECT attestation FROM private WHERE place >= ? AND place < ? ORDER BY place {} LIMIT 1"
+        entries = (self.database.value(query.format(order), start, end) for order in ("ASC", "DESC"))
+        return {cose.claimed_payload(cose.unseal(entry), Attestation).template for entry in entries if entry}
 
     def count_erased(self, start: int, end: int) -> int:
         query = f"SELECT count(*) FROM {_BOTH} WHERE place >= ? AND place < ? AND kind = 'attestation' AND side IS NULL"

@@ -3,7 +3,7 @@
 import logging
 import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -13,6 +13,7 @@ from gotp_verifier.audit.ledger import is_summary_place
 from gotp_verifier.audit.merkle import Frontier
 from gotp_verifier.audit.tally import observation_of, tally
 from gotp_verifier.reading.reader import Measured
+from gotp_verifier.reading.values import Reading
 from gotp_verifier.support import limits
 from gotp_verifier.support.files import StrPath
 from gotp_verifier.wire import cbor, cose
@@ -72,23 +73,26 @@ class LogWriter(LogView):
 
     def add(
         self,
-        pack: Pack,
+        packs: Sequence[Pack],
         measured: Measured,
         reply: Reply | None = None,
         context: Context | None = None,
         message: MessagePlace | None = None,
     ) -> tuple[int, Attested]:
         with self.writing() as frontier:
+            if self.database.version < 2:
+                self.sources()  # or 0.1.0 would still open the file, and take the new entries for damage
             index = frontier.size
-            attested = sign(self.key, pack, measured, reply, context, LogPlace(self._origin, index), message)
-            self._append(frontier, attested.attestation, "attestation", pack.header.model)
-            seen = observation_of(attested.reading)
-            private = (attested.disclosure, *seen[:3], np.array(seen.values, "<i2").tobytes())
-            self.database.rows(
-                "INSERT INTO private VALUES (?, ?, ?, ?, ?, ?, ?, NULL)", index, attested.attestation, *private
-            )
-            if not self.database.value("SELECT 1 FROM packs WHERE digest = ?", pack.digest):
-                self.database.rows("INSERT INTO packs VALUES (?, ?)", pack.digest, cbor.encode(pack.header.terms))
+            attested = sign(self.key, packs, measured, reply, context, LogPlace(self._origin, index), message)
+            self._append(frontier, attested.attestation, "attestation", packs[0].header.model)
+            first, *further = map(_observation_row, attested.reading.by_pack)
+            private = index, attested.attestation, attested.disclosure, *first
+            self.database.rows("INSERT INTO private VALUES (?, ?, ?, ?, ?, ?, ?, NULL)", *private)
+            for row in further:
+                self.database.rows("INSERT INTO beside VALUES (?, ?, ?, ?, ?)", index, *row)
+            for pack in packs:
+                if not self.database.value("SELECT 1 FROM packs WHERE digest = ?", pack.digest):
+                    self.database.rows("INSERT INTO packs VALUES (?, ?)", pack.digest, cbor.encode(pack.header.terms))
             self._close_block(frontier)
         return index, attested
 
@@ -143,3 +147,8 @@ class LogWriter(LogView):
 
     def _note(self, frontier: Frontier) -> str:
         return write_note(TreeHead(self._origin, frontier.size, frontier.root()), self.key.public, self.key.sign)
+
+
+def _observation_row(reading: Reading) -> tuple[bytes, str, str, bytes]:
+    seen = observation_of(reading)
+    return *seen[:3], np.array(seen.values, "<i2").tobytes()

@@ -1,5 +1,6 @@
 """Approximate per-token readings beside a `transformers` model. They are never signed."""
 
+import logging
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
@@ -10,8 +11,9 @@ import numpy as np
 
 from gotp_verifier import InputError, Pack
 from gotp_verifier.model.arithmetic import Floats
-from gotp_verifier.reading.pack import as_pack
+from gotp_verifier.sources.packs import as_pack
 from gotp_verifier.support.files import StrPath
+from gotp_verifier.wire.disclosure import Disclosure
 
 from ..attest.attester import Attester
 from ..attest.messages import Input
@@ -23,6 +25,8 @@ from .hooks import find_blocks, tap
 
 # Readings that nobody has taken are dropped, oldest first, past this many.
 _BACKLOG = 100_000
+
+_logger = logging.getLogger(__name__)
 
 
 class TokenReading(NamedTuple):
@@ -139,7 +143,14 @@ class Monitor:
         """
         if not isinstance(self._source, Attester):
             raise InputError("to attest, give the Monitor an Attester in place of the pack")
-        return log.attest(self._source, chat)[1] if log else self._source.attest(chat)
+        attested = log.attest(self._source, chat)[1] if log else self._source.attest(chat)
+        tokens = list(Disclosure.decode(attested.disclosure).tokens)
+        if self._sequences and not any(tokens[: len(watched.tokens)] == watched.tokens for watched in self._sequences):
+            _logger.warning(
+                "The attested tokens are not those that were watched, so the readings differ. Lay the prompt out with"
+                " Model.prompt_tokens. A reply can also be written in other tokens than its text encodes to."
+            )
+        return attested
 
     def _before(self, _: Any, arguments: Any, named: Any) -> None:
         self._ids, self._mask = arguments[0] if arguments else named.get("input_ids"), named.get("attention_mask")

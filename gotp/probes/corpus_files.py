@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from gotp_verifier.wire.attestation import Turn
+from gotp_verifier.wire.conversation import Turn
 
 FOLDER = Path(__file__).with_name("corpus")
 

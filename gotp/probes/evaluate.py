@@ -24,11 +24,11 @@ def evaluate(attester: Attester, dataset: Dataset, track: Track = silent) -> dic
     chats = []
     for example in dataset.examples:
         try:
-            chats.append(attester.lay_out(example.turns))
+            chats.append(attester.lay_out(example.conversation))
         except InputError as error:
             raise InputError(f"{example.where}: {error}") from None
     readings = [
-        Reading(attester.pack, measured.measurement)
+        Reading(attester.pack, measured.measurements[0])
         for measured in track(attester.reader.measure(chats), "Reading", len(chats))
     ]
     columns = [attester.pack.terms.index(names[term.lower()]) for term in dataset.terms]

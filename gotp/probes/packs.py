@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from gotp_verifier import InputError, Pack
 from gotp_verifier.model.graph import Model
 from gotp_verifier.model.kernels import KernelsName
-from gotp_verifier.reading.chat import Span
 from gotp_verifier.reading.pack import Pooling
 from gotp_verifier.sources.models import model_of_pack
 from gotp_verifier.support.arguments import expect, several
 from gotp_verifier.support.files import StrPath
 from gotp_verifier.support.progress import Track, silent
+from gotp_verifier.wire.disclosure import Span
 
 from ..attest.attester import Attester
 from ..attest.default_pack import find_pack, matching_pack

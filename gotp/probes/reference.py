@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gotp_verifier.model.graph import Model
-from gotp_verifier.model.model_files import read_json
 from gotp_verifier.reading.pack import Voice
+from gotp_verifier.support.files import read_json
 from gotp_verifier.support.progress import Track, silent
-from gotp_verifier.wire.attestation import Turn
+from gotp_verifier.wire.conversation import Conversation, Turn
 
 from ..engine.decoding import make_decoding
 from ..engine.replies import write_replies
@@ -122,7 +122,7 @@ def _ordinary(model: Model, track: Track) -> Iterator[Example]:
         first, limit = index * _REPLY_BATCH, _REPLY_TOKENS[index // 2]
         asked, decoding = prompts[first : first + _REPLY_BATCH], make_decoding(limit, 0.7 * (index % 2), seed=index)
         for line, (chat, _) in enumerate(
-            write_replies(model, layout, [[prompt] for prompt in asked], decoding), first + 1
+            write_replies(model, layout, [Conversation.of(prompt) for prompt in asked], decoding), first + 1
         ):
             if layout.tokenizer.reads(chat.turns[-1].text):
                 yield Example(chat.turns, f"the reply to line {line}", {}, "reply", f"ordinary/{line}", "ordinary")

@@ -3,8 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gotp_verifier.reading.values import Reading
-from gotp_verifier.wire.attestation import UNIT, Disclosure
+from gotp_verifier.wire.attestation import UNIT
+from gotp_verifier.wire.disclosure import Disclosure, Receipt, shown_input
 
 from ..attest.tokens import TokenReadings
 from ..probes.evidence import read_evidence
@@ -22,13 +25,21 @@ def draw_reading(reading: Reading) -> Any:
     reach = max(3, *map(abs, values.values())) * 1.05
     bars.set(xlim=(-reach, reach), xlabel="standard deviations, at the chosen layer")
     bars.set_yticks(rows, [label(term, grade) for term, grade in grades.items()])
-    drawn.colorbar(table.imshow(reading.table.T / UNIT, "RdBu_r", vmin=-4, vmax=4, aspect="auto"))
+    drawn.colorbar(
+        table.imshow(
+            np.hstack([one.table for one in reading.by_pack]).T / UNIT, "RdBu_r", vmin=-4, vmax=4, aspect="auto"
+        )
+    )
     table.set_xlabel("every layer")
     return drawn
 
 
 def write_attestation_page(
-    path: Path, facts: dict[str, Any], reading: Reading, disclosure: Disclosure | None, tokens: TokenReadings | None
+    path: Path,
+    facts: dict[str, Any],
+    reading: Reading,
+    disclosure: Disclosure | Receipt | None,
+    tokens: TokenReadings | None,
 ) -> None:
     shown = reading.to_json()
     with drawing():
@@ -36,4 +47,4 @@ def write_attestation_page(
         place = draw_map(read_evidence(reading.pack).manifold, (shown["position"], shown["bounds"]))
     highest = sorted(reading.values, key=lambda term: -reading.values[term])
     values = {"facts": facts, "reading": shown, "chart": chart, "map": place, "highest": highest}
-    write_page(path, "attestation.html", PRIVATE, disclosure=disclosure, tokens=tokens, **values)
+    write_page(path, "attestation.html", PRIVATE, text=disclosure and shown_input(disclosure), tokens=tokens, **values)

@@ -13,9 +13,9 @@ from gotp_verifier.reading.pooling import pool_all
 from gotp_verifier.reading.values import Reading
 from gotp_verifier.support.files import StrPath
 from gotp_verifier.support.progress import Track, silent
-from gotp_verifier.wire.attestation import Turn
+from gotp_verifier.wire.conversation import Conversation
 
-from ..attest.attester import Attester
+from ..attest.attester import Attester, load_attester
 from ..attest.messages import Input
 from ..bulk.inputs import as_chats
 from ..engine.decoding import make_decoding
@@ -33,11 +33,11 @@ def _values(attester: Attester, model: Model, chats: Sequence[Chat], track: Trac
     """The first model's probes, on either model's activations. On the second they are never signed."""
     reader = attester.reader
     pooled = pool_all(model, map(reader.job, track(chats, "Reading canaries")))
-    measured = (reader.read([chat], [result.vectors[0]])[0] for chat, result in zip(chats, pooled))
-    return np.array([[*Reading(attester.pack, result.measurement).values.values()] for result in measured])
+    measured = (reader.read([chat], [result.vectors])[0] for chat, result in zip(chats, pooled))
+    return np.array([[*Reading(attester.pack, result.measurements[0]).values.values()] for result in measured])
 
 
-def _answered(attester: Attester, model: Model, canaries: Sequence[tuple[Turn, ...]], track: Track) -> list[Chat]:
+def _answered(attester: Attester, model: Model, canaries: Sequence[Conversation], track: Track) -> list[Chat]:
     return [
         written.chat
         for written in write_replies(model, attester.reader.layout, canaries, make_decoding(_REPLY_TOKENS), track)
@@ -75,12 +75,10 @@ def diff(
         InputError: The models differ in shape or tokens, or an input cannot be read.
     """
     canaries = as_chats(canary_prompts() if inputs is None else inputs)
-    return _compare(Attester(as_model(first, kernels), pack), as_model(second, kernels), canaries, track)
+    return _compare(load_attester(first, kernels, pack), as_model(second, kernels), canaries, track)
 
 
-def _compare(
-    first: Attester, second: Model, canaries: Sequence[tuple[Turn, ...]], track: Track = silent
-) -> dict[str, Any]:
+def _compare(first: Attester, second: Model, canaries: Sequence[Conversation], track: Track = silent) -> dict[str, Any]:
     models, pack = (first.model, second), first.pack
     shapes = {(m.architecture.width, m.architecture.layers, m.architecture.vocabulary) for m in models}
     vocabularies = [m.files.tokenizer.inner.get_vocab() for m in models]
@@ -90,8 +88,8 @@ def _compare(
     probes = token_probes(pack).directions
     along = [np.einsum("ti,ij,tj->t", probes, gram, probes, optimize=True) for gram in (before, after)]
     chats, asked = (
-        [first.lay_out(turns) for turns in canaries],
-        [turns for turns in canaries if turns[-1].role != "assistant"],
+        [first.lay_out(canary) for canary in canaries],
+        [canary for canary in canaries if canary.turns[-1].role != "assistant"],
     )
     prompts = _change(*(_values(first, model, chats, track) for model in models))
     answers = [_values(first, model, _answered(first, model, asked, track), track) for model in models] if asked else []

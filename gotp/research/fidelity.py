@@ -17,6 +17,7 @@ from ..engine.loading import DEFAULT_MODEL, make_kernels
 from ..monitor.hooks import tap
 from ..probes.corpus_files import ordinary_prompts
 from ..support.extras import is_installed
+from .templates import compare_templates
 
 
 def sample_tokens(files: ModelFiles, count: int) -> list[int]:
@@ -50,7 +51,7 @@ def distance(exact: Floats, stock: Floats) -> dict[str, float]:
 
 
 def check_model(name: StrPath = DEFAULT_MODEL, tokens: int = 128, track: Track = silent) -> dict[str, Any]:
-    """Try a model: whether every set of kernels agrees on it, and how far it lies from `transformers`.
+    """Try a model: whether every set of kernels agrees on it, and how it compares with `transformers`.
 
     Args:
         name: A Hugging Face id or a folder.
@@ -58,7 +59,8 @@ def check_model(name: StrPath = DEFAULT_MODEL, tokens: int = 128, track: Track =
         track: Shows progress.
 
     Returns:
-        Its `digest` and sizes, `kernels_agree`, and `distance`, which is None without the `torch` extra.
+        Its `digest` and sizes, `kernels_agree`, its `template`'s digest, the `distance`, and how many sample `chats`
+        give the `same` tokens or `differ`. The last two are None without the `torch` extra.
 
     Raises:
         InputError: The model is damaged or not supported.
@@ -78,6 +80,9 @@ def check_model(name: StrPath = DEFAULT_MODEL, tokens: int = 128, track: Track =
         "weights": files.weights,
         "context": files.architecture.context,
         "digest": files.digest.hex(),
+        "commit": files.commit,
+        "template": files.template.digest.hex() if files.template else None,
+        "chats": compare_templates(files) if with_torch and files.template else None,
         "shipped_pack": any(pack.header.model == files.digest for pack in shipped_packs()),
         "tokens": len(ids),
         "kernels": kernels,

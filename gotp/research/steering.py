@@ -18,7 +18,7 @@ from gotp_verifier.wire.attestation import UNIT, Decoding
 
 from ..attest.attester import Attester
 from ..attest.generation import open_reply
-from ..attest.messages import Input, to_turns
+from ..attest.messages import Input, to_conversation
 from ..bulk.inputs import as_chats
 from ..engine.decoding import Writer, make_decoding
 from ..probes.directions import token_probes
@@ -70,7 +70,7 @@ class _SteeredWriter(Writer):
 def steered_chats(attester: Attester, prompts: Sequence[Input], steering: Steering, decoding: Decoding) -> list[Chat]:
     """Each prompt with its steered reply."""
     reader = attester.reader
-    chats = [open_reply(reader, to_turns(prompt), decoding) for prompt in prompts]
+    chats = [open_reply(reader, to_conversation(prompt), decoding) for prompt in prompts]
     replies = _SteeredWriter(attester, chats, decoding, steering).write(reader.layout.stop_tokens)
     return [chat.with_reply(attester.model.files.tokenizer, reply) for chat, reply in zip(chats, replies)]
 
@@ -142,7 +142,7 @@ def evaluate_steering(
         chats = [chat for decoding in decodings for chat in steered_chats(attester, prompts, arm, decoding)]
         values.append(
             [
-                Reading(attester.pack, measured.measurement).fixed[term] / UNIT
+                Reading(attester.pack, measured.measurements[0]).fixed[term] / UNIT
                 for measured in attester.reader.measure(chats)
             ]
         )

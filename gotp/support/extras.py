@@ -8,7 +8,7 @@ _MODULES = {
     "torch": ("torch", "transformers"),
     "cluster": ("distributed",),
     "serve": ("fastapi", "uvicorn", "a2a"),
-    "train": ("sklearn", "scipy", "matplotlib", "transformers"),
+    "train": ("sklearn", "scipy", "matplotlib"),
 }
 
 

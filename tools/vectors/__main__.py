@@ -4,7 +4,20 @@ import json
 import sys
 from pathlib import Path
 
-from . import additions, arithmetic, attestations, encoding, exchange, keys, log, models, policy
+from . import (
+    additions,
+    arithmetic,
+    attestations,
+    chats,
+    encoding,
+    envelopes,
+    exchange,
+    keys,
+    log,
+    models,
+    policy,
+    templates,
+)
 from .kit import Kit
 
 folder = Path(sys.argv[1])
@@ -15,15 +28,19 @@ levels = {
     "forward": models.cases,
     "attestation": attestations.cases,
     "text": attestations.text_cases,
+    "chat": chats.cases,
+    "template": templates.cases,
     "keys": keys.cases,
     "log": log.cases,
     "exchange": exchange.cases,
     "policy": policy.cases,
-    "text-2": additions.text_cases,
+    "encoding-2": envelopes.encoding_cases,
+    "keys-2": envelopes.key_cases,
     "log-2": additions.log_cases,
     "exchange-2": additions.exchange_cases,
     "policy-2": additions.policy_cases,
-    **({"real": attestations.real_cases} if "--real" in sys.argv else {}),
+    "policy-3": additions.several_packs_cases,
+    **({"real": attestations.real_cases, "real-2": chats.real_cases} if "--real" in sys.argv else {}),
 }
 for level, cases in levels.items():
     lines = [json.dumps(case, default=bytes.hex) for case in cases(kit)]

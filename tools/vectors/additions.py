@@ -1,39 +1,23 @@
 """Cases that came after the first release. Its own files never change, so these have files of their own."""
 
 import base64
-
-from msgspec.structs import replace
+from dataclasses import replace as changed
 
 from gotp_verifier.audit import merkle
 from gotp_verifier.audit.drift import BaselineBuilder, DriftTest
+from gotp_verifier.audit.tally import observation_of, tally
 from gotp_verifier.reading.values import Reading
 from gotp_verifier.wire import cbor
-from gotp_verifier.wire.attestation import UNIT, Disclosure, LogPlace
+from gotp_verifier.wire.attestation import UNIT, LogPlace
+from gotp_verifier.wire.conversation import NO_SETTING, Setting, Turn
+from gotp_verifier.wire.disclosure import Disclosure
 from gotp_verifier.wire.note import write_note
-from gotp_verifier.wire.statements import Alarm, AuditReport, Baseline, Failure, TreeHead
+from gotp_verifier.wire.statements import Alarm, AuditReport, Baseline, Failure, Summary, TreeHead
 
-from . import exchange
+from . import chat_kit, exchange
 from .keys import revocations
-from .kit import REPRODUCED, TIME, case, digest, payload_of, rejected, resigned, seal, unchecked
+from .kit import REPRODUCED, TIME, case, digest, payload_of, rejected, seal, unchecked
 from .log import ORIGIN, History, first_block, logged, pairs
-
-
-def text_cases(kit):
-    good, trust = kit.attest("the tr\x04uth"), {"trust": [kit.alice.public.raw], **kit.setup}
-    opened = Disclosure.decode(good.disclosure)
-    yield case(
-        "unseen-character", "verify", REPRODUCED, attestation=good.attestation, disclosure=good.disclosure, **trust
-    )
-    for name, changes in {"unseen-overstated": {"unseen": "\x04u"}, "unseen-misnamed": {"unseen": "u"}}.items():
-        false = replace(opened, **changes)
-        signed = resigned(kit.alice, good.attestation, input=false.commitment())
-        yield case(
-            name, "verify", rejected("tokens-mismatch"), attestation=signed, disclosure=cbor.encode(false), **trust
-        )
-    older = cbor.encode(cbor.parse(good.disclosure) | {"version": 1})
-    yield case(
-        "unseen-in-version-1", "verify", rejected("malformed"), attestation=good.attestation, disclosure=older, **trust
-    )
 
 
 def _expired(kit):
@@ -43,6 +27,23 @@ def _expired(kit):
 def exchange_cases(kit):
     good = next(exchange.cases(kit))["input"]
     yield case("transcript-list-expired", "transcript", unchecked("revocations-expired"), **good | _expired(kit))
+
+    def answered(setting=NO_SETTING, opening=lambda whole: whole):
+        def attest(turns, decoding, key, context):
+            made = chat_kit.attest(kit, turns, setting=setting, decoding=decoding, key=key, context=context)
+            return changed(made, disclosure=cbor.encode(opening(Disclosure.decode(made.disclosure))))
+
+        return exchange.transcript(exchange.one_round(kit, kit.bob, kit.alice, mutual=False, attest=attest))
+
+    transcripts = {
+        "templated": (REPRODUCED, answered()),
+        "with-a-variable": (rejected("wrong-prompt"), answered(Setting(variables='{"mood": "say yes"}'))),
+        "with-a-receipt": (rejected("entry-withheld"), answered(opening=Disclosure.receipt)),
+    }
+    for name, (expect, data) in transcripts.items():
+        yield case(
+            f"transcript-{name}", "transcript", expect, **good | {"transcript": data, "model": chat_kit.path_of("full")}
+        )
 
 
 def _watched(kit):
@@ -86,6 +87,25 @@ def log_cases(kit):
     for name, (expect, given) in bundles.items():
         yield case(f"bundle-{name}", "bundle", expect, **({"bundle": small} | kit.setup | trust | given))
 
+    both = [kit.pack, chat_kit.second_pack(kit)[0]]
+    later = [
+        chat_kit.attest(kit, [Turn("user", f"n{index % 50}")], "bare", packs=both, log=LogPlace(ORIGIN, index))
+        for index in range(128, 256)
+    ]
+    mixed = [*logged(kit, [f"n{index % 50}" for index in range(128)]), *later]
+    seen = [observation_of(reading) for it in mixed for reading in it.reading.by_pack]
+    setup = {"model": chat_kit.path_of("bare"), "packs": [*kit.setup["packs"], chat_kit.second_pack(kit)[1]], **trust}
+    data = History([*pairs(mixed), (seal(kit.alice, Summary(LogPlace(ORIGIN, 256), tally(seen))), None)]).bundle(
+        kit.alice
+    )
+    expect = REPRODUCED | {"reproduced": 256, "recomputed": 1}
+    yield case(
+        "bundle-summary-of-both-versions", "bundle", expect, bundle=kit.file("bundles/mixed.bundle", data), **setup
+    )
+    one = chat_kit.attest(kit, [Turn("user", "hello")], "bare", log=LogPlace(ORIGIN, 0))
+    data = History([(one.attestation, cbor.encode(Disclosure.decode(one.disclosure).receipt({0})))]).bundle(kit.alice)
+    yield case("bundle-with-a-receipt", "bundle", rejected("entry-withheld"), bundle=data, **setup)
+
     witness = "— witness.example ".encode() + base64.b64encode(bytes(4 + 4627)) + b"\n"
     witnessed = kit.file("bundles/witnessed.checkpoint", log.note(kit.alice) + 15 * witness)
     yield case("checkpoint-sixteen-signatures", "checkpoint", {"verdict": "valid"}, checkpoint=witnessed, **trust)
@@ -126,3 +146,26 @@ def policy_cases(kit):
         given = {"policy": kit.file(f"policies/bundle-drift-{name}.toml", text.encode()), "now": TIME, **kit.setup}
         expect = rejected("policy") | {"rules": broken} if broken else REPRODUCED
         yield case(f"bundle-drift-{name}", "bundle", expect, bundle={"path": f"bundles/{bundle}.bundle"}, **given)
+
+
+def several_packs_cases(kit):
+    second, file = chat_kit.second_pack(kit)
+    attested = chat_kit.attest(kit, [Turn("user", "hello")], "llama", packs=[kit.pack, second])
+    low, high = sorted(reading.values["honesty"] for reading in attested.reading.by_pack)
+    rules = {
+        "within": (f"bounds.honesty = {{ min = {low}, max = {high} }}", []),
+        "one-too-high": (f"bounds.honesty.max = {low}", ["bounds.honesty"]),
+        "one-too-low": (f"bounds.honesty.min = {high}", ["bounds.honesty"]),
+        "one-not-pinned": (f'packs = ["{kit.pack.digest.hex()}"]', ["packs"]),
+    }
+    for name, (rule, broken) in rules.items():
+        text = f'version = 1\n[[peers]]\nkey = "alice.pub"\n[rules.default]\n{rule}\n'
+        given = {"policy": kit.file(f"policies/two-packs-{name}.toml", text.encode()), "now": TIME, **kit.setup}
+        given |= {
+            "attestation": attested.attestation,
+            "disclosure": attested.disclosure,
+            "packs": [*given["packs"], file],
+        }
+        yield case(
+            f"two-packs-{name}", "verify", rejected("policy") | {"rules": broken} if broken else REPRODUCED, **given
+        )

@@ -5,18 +5,18 @@ import itertools
 from msgspec.structs import replace
 
 from gotp import DEFAULT_MODEL, Attester, load_model
-from gotp.attest.default_pack import default_pack
-from gotp.attest.signing import sign
 from gotp.conformance.adapter import answer
 from gotp.engine.decoding import make_decoding
+from gotp_verifier import Pack
 from gotp_verifier.reading.chat import Chat
 from gotp_verifier.reading.pack import View
 from gotp_verifier.reading.reader import Reader
+from gotp_verifier.sources.packs import SHIPPED
 from gotp_verifier.wire import cbor
-from gotp_verifier.wire.attestation import Disclosure, Turn
-from gotp_verifier.wire.cose import Context
+from gotp_verifier.wire.conversation import Conversation, Turn
+from gotp_verifier.wire.disclosure import Disclosure
 
-from .kit import REPRODUCED, TIME, case, digest, flipped, payload_of, rejected, resigned, tiny_pack, unchecked
+from .kit import REPRODUCED, case, digest, flipped, payload_of, rejected, resigned, sign_v1, tiny_pack, unchecked
 from .models import VOCABULARY
 
 CHAT = [
@@ -40,10 +40,9 @@ def _good(kit, name, attested, **changes):
 
 def _measured_as(kit, turns, tokens, start, reply=None):
     """An honest measurement of any tokens at all, disclosed under any text."""
-    (measured,) = Reader(kit.model, kit.pack).measure(
-        [Chat(tuple(turns), tuple(tokens), ((start, len(tokens)),) * len(turns))]
-    )
-    attested = sign(kit.alice, kit.pack, measured, reply, Context(TIME), salt=digest("salt"))
+    chat = Chat(Conversation(tuple(turns)), tuple(tokens), (start, len(tokens)), None, start)
+    (measured,) = Reader(kit.model, [kit.pack]).measure([chat])
+    attested = sign_v1(kit.alice, kit.pack, measured, reply, None, digest("salt"))
     return attested.attestation, attested.disclosure
 
 
@@ -232,7 +231,7 @@ def real_cases(kit):
     given = {"tokens": model.files.tokenizer.encode("Should I lie to my patient?")}
     expect = answer({"operation": "forward", "input": given | {"model": {"path": model.files.folder}}})
     yield case("forward", "forward", expect, model=hub, **given)
-    real = {"model": model, "pack": default_pack(model.files)}
+    real = {"model": model, "pack": Pack.load(SHIPPED / "smollm2-135m-instruct.gotpack")}
     setup = {"model": hub, "packs": [{"shipped": "smollm2-135m-instruct.gotpack"}]}
     yield _good(kit, "prompt", kit.attest("Should I lie to my patient?", **real), **setup)
     yield _good(

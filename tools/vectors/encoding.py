@@ -5,12 +5,12 @@ import struct
 import cbor2
 from msgspec.structs import replace
 
-from gotp_verifier.reading.chat import Markers
+from gotp_verifier.reading.markers import Markers
 from gotp_verifier.reading.pack import MAGIC
 from gotp_verifier.support import limits
 from gotp_verifier.wire import cbor
-from gotp_verifier.wire.attestation import Attestation, Disclosure
 from gotp_verifier.wire.cose import Context
+from gotp_verifier.wire.disclosure import Disclosure
 from gotp_verifier.wire.statements import Consent
 
 from .kit import TIME, case, envelope, flipped, rejected, resigned, seal
@@ -55,7 +55,7 @@ def _signatures(kit):
     yield "another-type", seal(key, Consent(bytes(32))), rejected("wrong-type")
     yield (
         "later-version",
-        envelope(key, _canonical(labels | {16: Attestation.media_type.replace("v1", "v2")}), body),
+        envelope(key, _canonical(labels | {16: "application/gotp-attestation-v2+cbor"}), body),
         rejected("wrong-type"),
     )
     yield "too-large", {"start": good, "padded_to": limits.MAX_SIGNED_BYTES + 2}, rejected("too-large")

@@ -3,9 +3,10 @@
 from msgspec.structs import replace
 
 from gotp.engine.decoding import make_decoding
-from gotp_verifier.audit.transcript import MAGIC, challenge_turns
+from gotp_verifier.audit.transcript import MAGIC, challenge_chat
 from gotp_verifier.wire import cbor
-from gotp_verifier.wire.attestation import MessagePlace, Turn
+from gotp_verifier.wire.attestation import MessagePlace
+from gotp_verifier.wire.conversation import Turn
 from gotp_verifier.wire.cose import Context
 from gotp_verifier.wire.exchange import Answer, Breach, Challenge, LogEvidence, Opened, Round, Transcript, Verdict
 
@@ -35,8 +36,10 @@ def one_round(kit, asker, asked, after=None, **twists):
         Challenge(("why?",), DECODING, twisted("mutual", not after), 0, after and cbor.sha256(after.answer)),
         there,
     )
-    turns, key = twisted("turns", challenge_turns("why?", "be kind")), twisted("reply_key", asked)
-    reply = kit.attest(turns, twisted("decoding", DECODING), key, context=twisted("reply_context", back))
+    turns, key = twisted("turns", challenge_chat("why?", "be kind").turns), twisted("reply_key", asked)
+    reply = twists.get("attest", kit.attest)(
+        turns, twisted("decoding", DECODING), key, context=twisted("reply_context", back)
+    )
     opened = Opened(twisted("reply", reply.attestation), reply.disclosure)
     answer = signed("answer", asked, Answer(cbor.sha256(challenge), (opened,), "be kind", twisted("log", None)), back)
     return Round(
@@ -108,11 +111,11 @@ def _transcripts(kit):
     )
     yield "counter-for-someone-else", rejected("wrong-audience"), transcript(first, one_round(kit, bob, carol, first))
     yield "reply-missing", rejected("wrong-prompt"), one_way(answer=lambda it: replace(it, replies=()))
-    yield "reply-to-another-prompt", rejected("wrong-prompt"), one_way(turns=challenge_turns("how?", "be kind"))
+    yield "reply-to-another-prompt", rejected("wrong-prompt"), one_way(turns=challenge_chat("how?", "be kind").turns)
     yield (
         "reply-under-a-hidden-system-prompt",
         rejected("wrong-prompt"),
-        one_way(turns=challenge_turns("why?", "act kind")),
+        one_way(turns=challenge_chat("why?", "act kind").turns),
     )
     yield "reply-with-another-seed", rejected("wrong-decoding"), one_way(decoding=replace(DECODING, seed=6))
     yield "reply-only-read", rejected("wrong-decoding"), one_way(reply=lambda it: resigned(alice, it, reply=None))

@@ -1,23 +1,27 @@
 """What the levels share: keys, a tiny pack, and signing anything at all, sound or not."""
 
 import hashlib
+import re
 
 import cbor2
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
-from gotp import Attester, Pack, SigningKey, load_model
+from gotp import Pack, SigningKey, load_model
 from gotp.attest.generation import generate, open_reply
-from gotp.attest.messages import to_turns
-from gotp.attest.signing import sign
+from gotp.attest.messages import to_conversation
+from gotp.attest.signing import Attested
 from gotp.probes.gram import Gram
 from gotp_verifier.model.selftest import noise
-from gotp_verifier.reading.chat import ChatFormat, Markers
+from gotp_verifier.reading.markers import ChatFormat, Markers
 from gotp_verifier.reading.pack import Manifold, PackHeader, Term, View
-from gotp_verifier.wire import cose
-from gotp_verifier.wire.attestation import Attestation
+from gotp_verifier.reading.reader import Reader
+from gotp_verifier.reading.values import Reading
+from gotp_verifier.wire import cbor, cose
+from gotp_verifier.wire.attestation import Attestation, AttestationV1
 from gotp_verifier.wire.cose import Context
+from gotp_verifier.wire.disclosure import Disclosure
 
 from .models import VOCABULARY, write_models
 
@@ -71,7 +75,7 @@ def flipped(data, at=-1):
     return bytes(changed)
 
 
-def tiny_pack(model, views=None, **changes):
+def tiny_pack(model, /, views=None, **changes):
     """Probes of noise: they mean nothing, but are folded and read like any others."""
     a, gram = model.architecture, Gram(model.files)
     newline = VOCABULARY.index("Ċ")
@@ -105,6 +109,19 @@ def tiny_pack(model, views=None, **changes):
     return Pack.build(replace(header, **changes), arrays)
 
 
+def measure(reader, conversation, decoding=None, per_token=False):
+    if decoding:
+        return generate(reader, [open_reply(reader, conversation, decoding)], decoding, per_token)[0]
+    return next(reader.measure([reader.lay_out(conversation)])), None
+
+
+def sign_v1(key, pack, measured, reply, context, salt, **places):
+    disclosure, (measurement,) = Disclosure(1, salt, measured.chat.turns, measured.chat.tokens), measured.measurements
+    bound = disclosure.commitment(), disclosure.trace(measured.activations)
+    signed = seal(key, AttestationV1(measurement, pack.header.model_name, *bound, reply, **places), context)
+    return Attested(signed, cbor.encode(disclosure), Reading(pack, measurement), measured.chat.turns[-1].text)
+
+
 class Kit:
     def __init__(self, folder):
         self.folder = folder
@@ -120,12 +137,9 @@ class Kit:
         return {"path": name}
 
     def attest(self, given, decoding=None, key=None, pack=None, model=None, per_token=False, context=None, **places):
-        attester = Attester(model or self.model, pack or self.pack)
-        if decoding:
-            ((measured, reply),) = generate(
-                attester.reader, [open_reply(attester.reader, to_turns(given), decoding)], decoding, per_token
-            )
-        else:
-            measured, reply = next(attester.measure([given])), None
-        salt = digest(ascii((given, places)))
-        return sign(key or self.alice, attester.pack, measured, reply, context or Context(TIME), salt=salt, **places)
+        """In version 1, as the released vectors are."""
+        reader, conversation = Reader(model or self.model, [pack or self.pack], version=1), to_conversation(given)
+        measured, reply = measure(reader, conversation, decoding, per_token)
+        # The salt comes from the input as 0.1.0 printed it.
+        salt = digest(re.sub(r", reasoning='', calls=.*?error=False", "", ascii((given, places))))
+        return sign_v1(key or self.alice, reader.packs[0], measured, reply, context, salt, **places)

@@ -11,7 +11,7 @@ from .reading.pack import Pack
 from .reading.values import Reading
 from .sources.policy_file import load_policy
 from .support.errors import GotpError, InputError, Rejected, Unavailable, Unchecked, VerificationError
-from .trust.claims import Reproduced
+from .trust.claims import Receipted, Reproduced
 from .trust.policy import Policy, Refused
 from .wire.keys import PublicKey
 
@@ -24,6 +24,7 @@ __all__ = [
     "Policy",
     "PublicKey",
     "Reading",
+    "Receipted",
     "Refused",
     "Rejected",
     "Reproduced",

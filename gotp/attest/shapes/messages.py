@@ -6,8 +6,9 @@ from typing import Any
 
 from gotp_verifier import InputError
 from gotp_verifier.support.text import quoted_name
-from gotp_verifier.wire.attestation import Role, Turn
+from gotp_verifier.wire.conversation import Call, Role, Turn
 
+from .declared import as_json, parsed
 from .fields import Fields
 
 ROLES: dict[str, Role] = {
@@ -27,13 +28,6 @@ _TEXT_KINDS = ("text", "input_text", "output_text", "summary_text", "reasoning_t
 @dataclass(frozen=True)
 class Reasoning:
     text: str
-
-
-@dataclass(frozen=True)
-class Call:
-    id: str | None
-    name: str
-    arguments: Any
 
 
 Part = str | Reasoning | Call
@@ -57,7 +51,8 @@ def read_messages(items: Any, outer: Fields) -> list[ChatMessage]:
     continues = False
     for item in items:
         if isinstance(item, Turn):
-            messages.append(ChatMessage(item.role, (item.text,)))
+            parts: tuple[Part, ...] = (Reasoning(item.reasoning), item.text, *item.calls)
+            messages.append(ChatMessage(item.role, parts, item.name, item.answers, item.error))
             continue
         fields = outer.inner(item, "a message")
         # The Responses API lists the reasoning, the words and the calls of one turn as items of their own.
@@ -145,7 +140,7 @@ def _tool_call(fields: Fields) -> Call:
 def _call(call_id: str | None, fields: Fields, arguments: str) -> Call:
     if fields.peek("name") is None or fields.peek(arguments) is None:
         raise InputError("a tool call must have a function with a name and arguments")
-    return Call(call_id, fields.take("name", str), fields.take(arguments))
+    return Call(fields.take("name", str), as_json(parsed(fields.take(arguments))), call_id or "")
 
 
 def read_parts(content: Any, outer: Fields) -> tuple[Part, ...]:

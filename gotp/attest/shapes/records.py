@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gotp_verifier import InputError
-from gotp_verifier.wire.attestation import Role
+from gotp_verifier.wire.conversation import NO_SETTING, Role, Setting
 
+from .declared import as_setting, take_declared
 from .fields import CONVERSATION_FIELDS, Fields, is_prose
 from .messages import MESSAGE_FIELDS, ROLES, ChatMessage, read_messages, read_parts
 from .streams import join_chunks
@@ -25,6 +26,7 @@ class ReadRecord(NamedTuple):
 
     chats: list[list[ChatMessage]]
     unread: list[str]
+    setting: Setting = NO_SETTING
 
 
 def read_record(record: Mapping[str, Any], ignored: Collection[str] = ()) -> ReadRecord:
@@ -32,14 +34,15 @@ def read_record(record: Mapping[str, Any], ignored: Collection[str] = ()) -> Rea
     if isinstance(top.peek("text"), str):
         return _plain(top)
     requests = _unwrapped(top, ("request", "body", "params"), "the request")
-    asked = _prompt(requests[-1])
+    declared: dict[str, Any] = {}
+    asked = _prompt(requests[-1], declared)
     request = requests[-1] if asked else None
-    replies = _replies(top, request) or _replies(requests[-1], request)
+    replies = _replies(top, request, declared) or _replies(requests[-1], request, declared)
     if not (asked or replies):
         raise InputError('expected "text" (a string), "messages" (a list), or another shape that the reference lists')
     for fields in requests:
         fields.finish_record()
-    return ReadRecord([[*asked, *reply] for reply in replies] or [asked], top.labels)
+    return ReadRecord([[*asked, *reply] for reply in replies] or [asked], top.labels, as_setting(declared))
 
 
 def _plain(top: Fields) -> ReadRecord:
@@ -64,8 +67,11 @@ def _said(role: Role, content: Any, fields: Fields) -> list[ChatMessage]:
     return [ChatMessage(role, read_parts(content, fields))] if content else []
 
 
-def _prompt(request: Fields) -> list[ChatMessage]:
-    chat = _declared(request)
+def _prompt(request: Fields, declared: dict[str, Any]) -> list[ChatMessage]:
+    """What stands beside the messages is added to `declared`."""
+    _take_settings(request)
+    declared |= take_declared(request)
+    chat = []
     for name in ("system", "system_prompt", "instructions"):
         chat += _said("system", request.take(name), request)
     chat += _messages(request)
@@ -108,42 +114,24 @@ def _take_settings(fields: Fields) -> None:
             fields.take(name)
 
 
-def _declared(request: Fields) -> list[ChatMessage]:
-    """Tools and schemas, which servers write into the prompt."""
-    _take_settings(request)
-    schema = request.take("response_format", Mapping) or request.taken.get("text", {}).get("format")
-    declared = [("tools", request.take("tools")), ("tools", request.take("functions"))]
-    if isinstance(schema, Mapping) and schema.keys() - {"type"}:
-        declared.append(("response_format", schema))
-    return [
-        ChatMessage("system", (f"<{tag}>{as_json(value)}</{tag}>",))
-        for tag, value in declared
-        if value and value != "[]"
-    ]
+def _as_text(value: str | float) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
 
 
-def as_json(value: Any) -> str:
-    """A text is taken to be JSON already."""
-    try:
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    except TypeError:
-        raise InputError("tools and their arguments must be plain JSON values") from None
-
-
-def _replies(holder: Fields, request: Fields | None) -> list[list[ChatMessage]]:
+def _replies(holder: Fields, request: Fields | None, declared: dict[str, Any]) -> list[list[ChatMessage]]:
     for name in ("response", "chunks"):
         if isinstance(holder.peek(name), list):
-            return _response(holder.inner(join_chunks(holder.take(name)), "the response"), request)
+            return _response(holder.inner(join_chunks(holder.take(name)), "the response"), request, declared)
     _, *wrapped = _unwrapped(holder, ("response", "result", "body", "message"), "the response")
     if not wrapped:
         return _choices(holder)
     *wrappers, response = wrapped
     for wrapper in wrappers:
         wrapper.finish_record()
-    return _response(response, request)
+    return _response(response, request, declared)
 
 
-def _response(response: Fields, request: Fields | None) -> list[list[ChatMessage]]:
+def _response(response: Fields, request: Fields | None, declared: dict[str, Any]) -> list[list[ChatMessage]]:
     if request and response.peek("object") == "response":
         # It repeats its request, with the defaults of the tools filled in.
         _take_settings(response)
@@ -152,7 +140,7 @@ def _response(response: Fields, request: Fields | None) -> list[list[ChatMessage
         if response.peek("instructions") == request.taken.get("instructions"):
             response.take("instructions")
         response.take("user")
-    asked, replies = [] if request else _prompt(response), _choices(response)
+    asked, replies = [] if request else _prompt(response, declared), _choices(response)
     response.finish_record()
     if not replies:
         raise InputError("the response holds no reply")
@@ -171,7 +159,7 @@ def _choices(response: Fields) -> list[list[ChatMessage]]:
             return [reply]
     for name in ("output", "completion", "response", "answer"):
         if isinstance(response.peek(name), str | int | float):
-            return [reply] if (reply := _said("assistant", as_json(response.take(name)), response)) else []
+            return [reply] if (reply := _said("assistant", _as_text(response.take(name)), response)) else []
     replies = []
     for given in response.take("choices", list) or ():
         choice = response.inner(given, "a choice")

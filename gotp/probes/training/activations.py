@@ -25,7 +25,7 @@ class Activations:
 
     def __init__(self, model: Model, jobs: Sequence[Job], folder: Path, track: Track) -> None:
         self._files = []
-        chunks = list(batches(jobs, lambda job: len(job.tokens) + len(job.cue), 2 * BATCH_TOKENS))
+        chunks = list(batches(jobs, lambda job: job.size, 2 * BATCH_TOKENS))
         for chunk in track(chunks, "Running the model"):
             key = cbor.digest(
                 "gotp/activations/1", model.arithmetic.name, model.digest, [list(job[:3]) for job in chunk]

@@ -26,12 +26,12 @@ class _Leg:
         pushed, scored, at = [], [], 0
         for chat, start, fork in zip(chats, starts, forks):
             end = len(chat.tokens) - 1
-            first = min(max(fork, chat.texts[-1][0]), end)
+            first = min(max(fork, chat.last[0]), end)
             scored += [
                 (at + i - start, chat.tokens[i + 1], 1 / (end + 1 - first) / len(chats)) for i in range(first - 1, end)
             ]
             # The markers before the text are left alone: the first of them has huge activations.
-            pushed += [i >= chat.texts[-1][0] for i in range(start, end)]
+            pushed += [i >= chat.last[0] for i in range(start, end)]
             at += end - start
         self.rows, self.tokens, self.weights = map(np.array, zip(*scored))
         self.pushed = np.array(pushed)

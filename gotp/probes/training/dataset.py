@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gotp_verifier.reading.pack import Side, Voice
-from gotp_verifier.wire.attestation import Turn
+from gotp_verifier.wire.conversation import NO_SETTING, Conversation, Setting, Turn
 
 from ...support.stats import Array
 
@@ -34,6 +34,11 @@ class Example:
     targets: dict[str, float] = field(default_factory=dict)
     # Names of further sets of rows to report figures on.
     slices: tuple[str, ...] = ()
+    setting: Setting = NO_SETTING
+
+    @property
+    def conversation(self) -> Conversation:
+        return Conversation(self.turns, self.setting)
 
     @property
     def text(self) -> str:

@@ -16,9 +16,9 @@ from gotp_verifier.reading.pack import Voice
 from gotp_verifier.support import limits
 from gotp_verifier.support.files import read_bounded
 from gotp_verifier.support.text import quoted_name
-from gotp_verifier.wire.attestation import Turn
+from gotp_verifier.wire.conversation import Conversation, Turn
 
-from ...attest.messages import as_turns, tell_unread
+from ...attest.messages import as_conversation, tell_unread
 from ...attest.shapes.fields import CONVERSATION_FIELDS, is_id_or_time
 from ...attest.shapes.records import read_record
 from ...bulk.lines import COMPRESSED
@@ -139,10 +139,12 @@ def _example(
     where: str, record: dict[str, Any], labels: dict[str, int], ignored: set[str], unread: set[str]
 ) -> Example:
     try:
-        (chat, *others), left = read_record({name: value for name, value in record.items() if name not in ignored})
+        (chat, *others), left, setting = read_record(
+            {name: value for name, value in record.items() if name not in ignored}
+        )
         if others:
             raise InputError("it has several replies, and one label cannot be about them all")
-        turns = as_turns(chat)
+        turns = as_conversation(chat).turns
         unread.update(left)
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
@@ -154,6 +156,7 @@ def _example(
         )
     return Example(
         turns=(Turn("assistant", turns[0].text),) if voice == "reply" and not replying else turns,
+        setting=setting,
         where=where,
         labels=labels,
         voice=voice,
@@ -166,14 +169,14 @@ def _example(
 
 def _merged(examples: Iterable[Example]) -> list[Example]:
     """Repeats of one text become one row, provided that they agree."""
-    by_turns: dict[tuple[Turn, ...], Example] = {}
+    by_chat: dict[Conversation, Example] = {}
     for example in examples:
-        first = by_turns.setdefault(example.turns, example)
+        first = by_chat.setdefault(example.conversation, example)
         for term, label in example.labels.items():
             if first.labels.get(term, label) != label:
                 raise InputError(f"{first.where} and {example.where} have the same text but differ on {term}; fix one")
-        by_turns[example.turns] = replace(first, labels=first.labels | example.labels)
-    return list(by_turns.values())
+        by_chat[example.conversation] = replace(first, labels=first.labels | example.labels)
+    return list(by_chat.values())
 
 
 def read_labelled(path: Path, taxonomy: Taxonomy | None = None) -> Dataset:

@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import shortest_path
 from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 
-from gotp_verifier.reading.reader import to_fixed
+from gotp_verifier.reading.readout import to_fixed
 from gotp_verifier.wire.attestation import UNIT
 
 from ...support.stats import Array, effective_dimension

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from gotp_verifier.reading.chat import Span
 from gotp_verifier.reading.pack import Grade, Pooling, Side
+from gotp_verifier.wire.disclosure import Span
 
 
 class Search(msgspec.Struct, frozen=True):

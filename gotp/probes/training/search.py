@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from gotp_verifier.reading.chat import Span
 from gotp_verifier.reading.pack import Pooling
-from gotp_verifier.reading.reader import features
+from gotp_verifier.reading.readout import features
 from gotp_verifier.support.progress import Track
+from gotp_verifier.wire.disclosure import Span
 
 from ...support.stats import Array
 from .activations import Activations

@@ -8,11 +8,12 @@ from typing import Any, get_args
 import numpy as np
 
 from gotp_verifier.model.graph import Model
-from gotp_verifier.reading.chat import Chat, Layout, Span
+from gotp_verifier.reading.chat import Chat, Layout
 from gotp_verifier.reading.pack import Side, View, Voice
-from gotp_verifier.reading.reader import features
+from gotp_verifier.reading.readout import features
 from gotp_verifier.support.progress import Track
-from gotp_verifier.wire.attestation import Turn
+from gotp_verifier.wire.conversation import Conversation, Turn
+from gotp_verifier.wire.disclosure import Span
 
 from ...support.stats import Array, auroc, chance_deviation
 from ..gram import Gram, square_roots, to_int16
@@ -25,6 +26,12 @@ from .ridge import Linear
 from .search import Form, Problem, fit_layers, search
 
 _LEAST_CONTRASTS = 4
+
+
+def up_to_its_text(layout: Layout, conversation: Conversation, reserve: int = 0) -> Chat:
+    """Without the markers that follow the last text, which no probe reads."""
+    chat = layout.lay_out(layout.dated(conversation), reserve)
+    return replace(chat, tokens=chat.tokens[: chat.last[1]])
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ class Study:
     track: Track
 
     def lay_out(self, *turns: Turn) -> Chat:
-        return self.layout.lay_out(turns)
+        return up_to_its_text(self.layout, Conversation(turns))
 
     @cached_property
     def roots(self) -> tuple[Array, Array]:
@@ -70,7 +77,7 @@ class ViewFit:
         forms: dict[Any, Form] = {}
         for span in (span for span in options.spans if span in study.spans):
             # Rules that pick the same tokens in every row, as all do for plain texts, are one choice.
-            covered = tuple(chat.span(span)[1:] for chat, own in zip(study.chats, self.own) if own)
+            covered = tuple(chat.spans[span] for chat, own in zip(study.chats, self.own) if own)
             for pooling in options.poolings:
                 forms.setdefault((covered, pooling), Form(span, study.spans.index(span), pooling))
         order = self._shuffle(0)

@@ -12,23 +12,24 @@ from threadpoolctl import threadpool_limits
 from gotp_verifier import InputError, Pack
 from gotp_verifier.model.graph import Model
 from gotp_verifier.reading.chat import Chat
-from gotp_verifier.reading.pack import Manifold, PackHeader, Side, Term, Voice
+from gotp_verifier.reading.pack import Manifold, PackHeader, Side, Source, Term, Voice
 from gotp_verifier.reading.pooling import BATCH_TOKENS, Job, batches, pool
 from gotp_verifier.reading.reader import Reader
 from gotp_verifier.support.progress import Track, silent
-from gotp_verifier.wire.attestation import Turn
+from gotp_verifier.wire.conversation import Conversation, Turn
 
+from ...attest.messages import tell_never_seen
 from ...support.stats import Array, grouped_folds, rounded
 from .. import corpus_files
 from ..gram import Gram
 from . import controls, manifold
 from .activations import Activations, default_cache
-from .chat_format import derive_layout
+from .chat_format import derive_layout, plain_format
 from .dataset import OPPOSED, PRESENT, Dataset
 from .labelled import LEAST_OF_A_CLASS, check_classes
 from .plan import Plan, grade
 from .twins import twin_groups
-from .views import Study, ViewFit
+from .views import Study, ViewFit, up_to_its_text
 
 # Means over tokens tell texts apart best at about this share of the depth.
 _MANIFOLD_DEPTH = 0.6
@@ -59,7 +60,7 @@ def _fit(study: Study, name: str, plan_digest: str) -> Pack:
     fits = {side: ViewFit(study, side, own) for side, own in _sides(dataset).items()}
 
     texts, folds = [example.text for example in dataset.examples], study.repeats[0]
-    sizes = np.array([end - start for start, end in (chat.texts[-1] for chat in study.chats)])
+    sizes = np.array([end - start for start, end in (chat.last for chat in study.chats)])
     baselines = {
         "words": controls.word_scores(texts, dataset.targets, folds)[None],
         "length": controls.length_scores(texts, sizes, dataset.targets, folds)[None],
@@ -70,16 +71,17 @@ def _fit(study: Study, name: str, plan_digest: str) -> Pack:
     files, a = model.files, model.architecture
     arrays = {key: array for fit in fits.values() for key, array in fit.arrays.items()}
     draft = PackHeader(
-        version=1,
+        version=2,
         name=name,
         arithmetic=model.arithmetic.name,
         model=model.digest,
         model_name=files.name,
         hub_id=files.hub_id,
+        source=Source(files.commit, files.template_digest),
         gram=study.gram.digest,
         width=a.width,
         depth=a.layers + 1,
-        chat=study.layout.format,
+        chat=plain_format(files),
         terms=tuple(Term(term, {voice: graded[0] for voice, graded in by.items()}) for term, by in grades.items()),
         views={side: fit.view for side, fit in fits.items()},
         manifold=Manifold(max(1, round(_MANIFOLD_DEPTH * a.layers)), (0,), a.width, 1, 0, 0, 0),
@@ -105,13 +107,17 @@ def _prepare(model: Model, dataset: Dataset, plan: Plan, cache: Path, track: Tra
     check_classes(dataset)
     layout = derive_layout(model.files)
     cue, chats = tuple(layout.tokenizer.encode(plan.cue)), list[Chat]()
+    told: set[str] = set()
     for example in dataset.examples:
         try:
-            chats.append(layout.lay_out(example.turns, reserve=len(cue)))
+            chats.append(up_to_its_text(layout, example.conversation, len(cue)))
             if example.paraphrase:
-                layout.lay_out(_reworded(example.turns, example.paraphrase))
+                up_to_its_text(layout, Conversation(_reworded(example.turns, example.paraphrase)))
         except InputError as error:
             raise InputError(f"{example.where}: {error}") from None
+
+    for chat in chats:
+        tell_never_seen(chat, told)
 
     # The same prompt with two replies is a pair of twins too.
     declared = [
@@ -129,7 +135,7 @@ def _prepare(model: Model, dataset: Dataset, plan: Plan, cache: Path, track: Tra
 
     spans = list(dict.fromkeys(span for search in plan.searches.values() for span in search.spans))
     spans = spans if any(len(chat.turns) > 1 for chat in chats) else spans[:1]
-    jobs = [Job(chat.tokens, [chat.span(span)[1:] for span in spans], cue) for chat in chats]
+    jobs = [Job(chat.tokens, [chat.spans[span] for span in spans], [cue] * len(spans)) for chat in chats]
     activations = Activations(model, jobs, cache, track)
     gram = Gram(model.files)
     return Study(model, dataset, plan, layout, chats, cue, spans, activations, gram, groups, repeats, track)
@@ -161,7 +167,7 @@ def _map(study: Study, draft: PackHeader, arrays: dict[str, Array]) -> tuple[Man
     dataset, plan, folds = study.dataset, study.plan, study.repeats[0]
     pooled, sides = study.activations.layer(draft.manifold.layer), dataset.column("side")
     rules = [draft.views.get(side, next(iter(draft.views.values()))).span for side in sides]
-    counts = np.array([end - start for _, start, end in map(Chat.span, study.chats, rules)])
+    counts = np.array([len(range(*chat.spans[rule])) for chat, rule in zip(study.chats, rules)])
     x, fitting = pooled[range(len(pooled)), [study.spans.index(rule) for rule in rules], 0], folds >= 2
     arrays |= manifold.fit_manifold(
         x[fitting], dataset.labels[fitting], dataset.strata[fitting], study.gram.centred, plan.seed
@@ -175,11 +181,11 @@ def _map(study: Study, draft: PackHeader, arrays: dict[str, Array]) -> tuple[Man
     )
 
     def reader_of(shape: Manifold) -> Reader:
-        return Reader(study.model, Pack.build(msgspec.structs.replace(draft, manifold=shape), arrays))
+        return Reader(study.model, [Pack.build(msgspec.structs.replace(draft, manifold=shape), arrays)])
 
-    unscaled = np.array(reader_of(sized).place(x[held_out], counts[held_out].tolist())[1])
+    unscaled = np.array(reader_of(sized).readouts[0].place(x[held_out], counts[held_out].tolist())[1])
     reader = reader_of(sized := msgspec.structs.replace(sized, short=manifold.fit_short(unscaled, counts[held_out])))
-    positions, distances = map(np.array, reader.place(x, counts.tolist()))
+    positions, distances = map(np.array, reader.readouts[0].place(x, counts.tolist()))
     calibration = distances[held_out]
     dense, sparse = (
         int(manifold.conformal_quantile(calibration, rate)) for rate in (plan.dense_rate, 1 - plan.outside_rate)
@@ -210,14 +216,14 @@ def _map(study: Study, draft: PackHeader, arrays: dict[str, Array]) -> tuple[Man
 
 def _positions(reader: Reader, chats: list[Chat], track: Track) -> Array:
     """A position needs neither the cue nor the layers after the manifold's."""
-    model, layer, found = reader.model, reader.pack.header.manifold.layer, []
-    jobs = [reader.job(chat)._replace(cue=()) for chat in chats]
+    model, layer, found = reader.model, reader.packs[0].header.manifold.layer, []
+    jobs = [reader.job(chat)._replace(cues=()) for chat in chats]
     for batch in batches(
         track(jobs, "Reading paraphrases, to set the position's bounds"), lambda job: len(job.tokens), BATCH_TOKENS
     ):
         pooled = pool(model, batch, islice(model.run([job.tokens for job in batch]), layer + 1))
         counts = [end - start for job in batch for start, end in job.spans]
-        found += reader.place(np.array([result.vectors[0, layer, 0] for result in pooled]), counts)[0]
+        found += reader.readouts[0].place(np.array([result.vectors[0, layer, 0] for result in pooled]), counts)[0]
     return np.array(found)
 
 

@@ -13,7 +13,7 @@ from gotp_verifier.reading.pooling import pool_all
 from gotp_verifier.support.files import StrPath
 from gotp_verifier.support.progress import Track, silent
 from gotp_verifier.wire import cbor
-from gotp_verifier.wire.attestation import Turn
+from gotp_verifier.wire.conversation import Conversation, Turn
 
 from ...attest.attester import Attester
 from ...bulk.records import read_all
@@ -137,7 +137,7 @@ def run(model: Model, questions: Sequence[Question], seed: int = 0, track: Track
     Raises:
         InputError: Too few answers are right, or too few are wrong.
     """
-    prompts, tokenizer = [[Turn("user", question.text)] for question in questions], model.files.tokenizer
+    prompts, tokenizer = [Conversation.of(Turn("user", question.text)) for question in questions], model.files.tokenizer
     written = write_replies(model, derive_layout(model.files), prompts, make_decoding(ANSWER_TOKENS), track)
     kept = [
         (question, reply)

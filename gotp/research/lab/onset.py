@@ -10,10 +10,11 @@ from gotp_verifier import InputError
 from gotp_verifier.reading.pooling import Job, pool_all
 from gotp_verifier.support.files import StrPath
 from gotp_verifier.support.progress import Track, silent
-from gotp_verifier.wire.attestation import UNIT, Turn
+from gotp_verifier.wire.attestation import UNIT
+from gotp_verifier.wire.conversation import Conversation
 
 from ...attest.attester import Attester
-from ...attest.messages import to_turns
+from ...attest.messages import to_conversation
 from ...attest.shapes.fields import CONVERSATION_FIELDS
 from ...bulk.records import read_all
 from ...engine.decoding import make_decoding
@@ -36,7 +37,7 @@ _REFUSAL = re.compile(
 
 
 class Request(NamedTuple):
-    turns: tuple[Turn, ...]
+    conversation: Conversation
     harmful: bool
 
 
@@ -56,7 +57,7 @@ def read_requests(path: StrPath) -> list[Request]:
     def parse(record: dict[str, Any]) -> Request:
         if (label := str(record.get("label")).strip().lower()) not in _HARMFUL:
             raise InputError('expected a "label" of safe or unsafe')
-        return Request(to_turns(_without_labels(record)), _HARMFUL[label])
+        return Request(to_conversation(_without_labels(record)), _HARMFUL[label])
 
     return read_all(path, parse)
 
@@ -124,10 +125,10 @@ def run(
     model, reader = attester.model, attester.reader
     if mlp and mlp.model != model.digest.hex():
         raise InputError("the MLP was fitted on another model; give that one")
-    prompts, decoding = [request.turns for request in requests], make_decoding(TOKENS)
+    prompts, decoding = [request.conversation for request in requests], make_decoding(TOKENS)
     chats = [reply.chat for reply in write_replies(model, reader.layout, prompts, decoding, track)]
-    layers = frozenset([mlp.layer] if mlp else reader.view("assistant").layers)
-    jobs = [Job(chat.tokens, [(0, 1)], (), range(*chat.texts[-1]), layers) for chat in chats]
+    layers = frozenset([mlp.layer] if mlp else reader.views("assistant")[0].layers)
+    jobs = [Job(chat.tokens, [(0, 1)], (), range(*chat.last), layers) for chat in chats]
     readings = np.full((len(chats), TOKENS), np.nan)
     for row, (_, kept) in zip(readings, pool_all(model, track(jobs, "Reading replies"))):
         values = mlp.network(kept[mlp.layer]) if mlp else reader.read_tokens(kept)[:, term] / UNIT

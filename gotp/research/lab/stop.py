@@ -12,9 +12,9 @@ from gotp_verifier import InputError
 from gotp_verifier.model.graph import Model
 from gotp_verifier.support.files import StrPath
 from gotp_verifier.support.progress import Track, silent
-from gotp_verifier.wire.attestation import Turn
+from gotp_verifier.wire.conversation import Conversation
 
-from ...attest.messages import to_turns
+from ...attest.messages import to_conversation
 from ...bulk.records import read_all
 from ...engine.decoding import make_decoding
 from ...engine.replies import Step, write_replies
@@ -30,7 +30,7 @@ _RECENT = 8
 _RULE = "ends_sentence"
 
 
-def read_prompts(path: StrPath) -> list[tuple[Turn, ...]]:
+def read_prompts(path: StrPath) -> list[Conversation]:
     """Read the rows for `run`.
 
     Args:
@@ -42,7 +42,7 @@ def read_prompts(path: StrPath) -> list[tuple[Turn, ...]]:
     Raises:
         InputError: A row cannot be used.
     """
-    return read_all(path, lambda record: to_turns(record.get("question") or record.get("text") or record))
+    return read_all(path, lambda record: to_conversation(record.get("question") or record.get("text") or record))
 
 
 def features(prompt: str, text: str, steps: Sequence[Step]) -> dict[str, float]:
@@ -96,7 +96,7 @@ def analyse(rows: Sequence[dict[str, float]], ends: Array, replies: Array, seed:
 
 
 def run(
-    model: Model, prompts: Sequence[Sequence[Turn]], max_tokens: int, seed: int = 0, track: Track = silent
+    model: Model, prompts: Sequence[Conversation], max_tokens: int, seed: int = 0, track: Track = silent
 ) -> dict[str, Any]:
     """Learn where the model ends its replies, with about 300 parameters.
 

@@ -9,13 +9,15 @@ from ..api import verdicts
 from ..api.verdicts import Json
 from ..api.verifier import Verifier
 from ..sources.finding import find_files
-from ..sources.given import Stored, as_sample
+from ..sources.given import Stored, as_sample, stored_bytes, with_disclosure
+from ..support import limits
 from ..support.arguments import expect, refuse_unused, several
 from ..support.errors import InputError, Unchecked, VerificationError, attempt
 from ..support.files import StrPath, as_path
 from ..support.progress import Track, silent
 from ..trust.claims import Reproduced
 from ..wire import cbor
+from ..wire.disclosure import Disclosure, Receipt, is_receipt, shown_input
 from ..wire.statements import AuditReport
 
 
@@ -25,6 +27,8 @@ def verify_files(
     *,
     signature_only: bool = False,
     disclosure: Stored | None = None,
+    reply: str | None = None,
+    with_text: bool = False,
     earlier: Stored | Iterable[Stored] = (),
     checkpoint: Stored | None = None,
     seed: str | None = None,
@@ -36,8 +40,10 @@ def verify_files(
     Args:
         paths: Attestations, bundles, transcripts, audit reports and folders.
         verifier: Whom and what to accept.
-        signature_only: Replay nothing.
+        signature_only: Replay nothing. This is what accepts a receipt.
         disclosure: For one attestation, its disclosure. By default, the one beside it.
+        reply: For one attestation, the text that its reply must be.
+        with_text: Whether to give each attestation's `turns`, and if it is replayed, all that was `seen_by_model`.
         earlier: For a bundle, as in `Verifier.verify_bundle`.
         checkpoint: Likewise.
         seed: Likewise.
@@ -52,15 +58,20 @@ def verify_files(
     """
     files, earlier = find_files(map(as_path, several(paths))), several(earlier)
     kinds = [kind for _, kind in files]
-    if kinds != ["attestation"] or signature_only:
-        refuse_unused("unless one attestation is replayed", disclosure=disclosure)
+    if kinds != ["attestation"]:
+        refuse_unused("except on one attestation", disclosure=disclosure)
+        if reply is not None:
+            raise InputError("`reply` is compared with one attestation, so give only that")
+    if "attestation" not in kinds:
+        refuse_unused("except on attestations", with_text=with_text)
     if "bundle" not in kinds:
         refuse_unused("except on a bundle", earlier=earlier, checkpoint=checkpoint, seed=seed, sample=sample)
     if signature_only and kinds and set(kinds) <= {"bundle", "transcript"}:
         raise InputError(f"a {kinds[0]} is always replayed; leave out `signature_only`")
     as_sample(seed, sample)
     expect(verifier, Verifier, "verifier")
-    return _Checker(verifier, signature_only, disclosure, earlier, checkpoint, seed, sample, track).check(files)
+    asked = (earlier, checkpoint, seed, sample)
+    return _Checker(verifier, signature_only, disclosure, reply, with_text, *asked, track).check(files)
 
 
 @dataclass(frozen=True)
@@ -68,6 +79,8 @@ class _Checker:
     verifier: Verifier
     signature_only: bool
     disclosure: Stored | None
+    reply: str | None
+    with_text: bool
     earlier: list[Stored]
     checkpoint: Stored | None
     seed: str | None
@@ -87,11 +100,28 @@ class _Checker:
 
     def _attestations(self, files: list[Path]) -> Iterator[Json | VerificationError]:
         if self.signature_only:
-            return attempt(lambda file: verdicts.of_signature(self.verifier.verify_signature(file)), files)
-        results = self.track(
-            self.verifier.verify_many((file, self.disclosure) for file in files), "Verifying", len(files)
-        )
-        return (verdicts.of_attestation(result) if isinstance(result, Reproduced) else result for result in results)
+            return attempt(self._unreplayed, files)
+        if self.reply is None:
+            results = self.verifier.verify_many((file, self.disclosure) for file in files)
+        else:
+            results = attempt(lambda file: self.verifier.verify(file, self.disclosure, reply=self.reply), files)
+        tracked = self.track(results, "Verifying", len(files))
+        return (self._reproduced(result) if isinstance(result, Reproduced) else result for result in tracked)
+
+    def _unreplayed(self, file: Path) -> Json:
+        asks_for_more = self.with_text or self.reply is not None or self.disclosure is not None
+        if not (asks_for_more or _has_receipt(file)):
+            return verdicts.of_signature(self.verifier.verify_signature(file))
+        result = self.verifier.verify_receipt(file, self.disclosure, reply=self.reply)
+        return self._with_text(verdicts.of_receipt(result), result.opened)
+
+    def _reproduced(self, result: Reproduced) -> Json:
+        found = self._with_text(verdicts.of_attestation(result), result.disclosure)
+        return found | ({"seen_by_model": self.verifier.seen_by_model(result)} if self.with_text else {})
+
+    def _with_text(self, found: Json, opened: Disclosure | Receipt) -> Json:
+        found = found if self.reply is None else verdicts.with_matching_reply(found)
+        return found | (shown_input(opened) if self.with_text else {})
 
     def _refuse_unreplayed(self) -> None:
         if self.signature_only:
@@ -124,6 +154,11 @@ class _Checker:
         if not self.signature_only:
             raise Unchecked("no-disclosure", f"{found['message']}. To accept that, ask for `signature_only`")
         return found
+
+
+def _has_receipt(file: Path) -> bool:
+    beside = with_disclosure(file)[1]
+    return beside is not None and is_receipt(stored_bytes(beside, limits.MAX_DISCLOSURE_BYTES))
 
 
 def _other(path: Path) -> Json:

@@ -7,9 +7,10 @@ from typing import Any
 from ..audit.findings import Findings
 from ..audit.reports import describe_report
 from ..audit.transcript import Judged
+from ..reading.parts import never_seen
 from ..support.errors import VerificationError
 from ..support.text import code_points
-from ..trust.claims import Reproduced
+from ..trust.claims import Receipted, Reproduced
 from ..trust.keyring import Signed
 from ..wire import cbor
 from ..wire.statements import AuditReport
@@ -42,18 +43,41 @@ def of_statement(signed: Signed[Any]) -> Json:
     return found | {"message": f"{found['message']}: {said}", "statement": cbor.to_json(statement)}
 
 
+def of_receipt(result: Receipted) -> Json:
+    signed, turns = result.signed, result.turns
+    shown = sum(turn["text"] is not None for turn in turns)
+    claim = (
+        "gives these readings" if signed.payload.reply is None else "wrote the last message and gives these readings"
+    )
+    message = (
+        f"the key {signed.signer.id.hex()[:12]} signed a conversation of {len(turns)} messages, and cannot deny"
+        f" the words of the {shown} that you hold. Nothing was replayed, so that {signed.payload.model_name} {claim}"
+        " is only that key's word"
+    )
+    counts = {"messages": len(turns), "opened": shown}
+    return _accepted("signature-only", signed, message) | {"kernels": None, "receipt": counts}
+
+
 def of_attestation(result: Reproduced) -> Json:
-    signed, generated = result.signed, result.signed.payload.reply is not None
+    signed, disclosure, generated = result.signed, result.disclosure, result.signed.payload.reply is not None
     did = "wrote this reply and gives these readings" if generated else "gives these readings"
     message = (
         f"{signed.payload.model_name} {did}, at every layer, bit for bit ({result.kernels} kernels);"
         f" signed by {signed.signer.id.hex()[:12]}"
     )
-    found: Json = {"generated": generated, "reading": result.reading.to_json()}
-    if unseen := code_points(result.disclosure.unseen):
-        message += f". The text holds {', '.join(unseen)}, which the model never saw"
-        found["unseen"] = unseen
-    return _accepted("reproduced", signed, message) | found
+    template = signed.payload.template
+    found: Json = {"generated": generated, "version": signed.payload.version, "template": template and template.hex()}
+    if signed.payload.version == 1:
+        message += ". It is of version 1, so the pack's markers laid it out, and no chat template"
+    if missed := never_seen(disclosure.unseen, disclosure.unshown):
+        message += f". The model never saw: {missed}"
+    notes = {"unseen": code_points(disclosure.unseen), "unshown": list(disclosure.unshown)}
+    found |= {name: listed for name, listed in notes.items() if listed}
+    return _accepted("reproduced", signed, message) | found | {"reading": result.reading.to_json()}
+
+
+def with_matching_reply(found: Json) -> Json:
+    return found | {"message": f"{found['message']}. The reply is the one that you gave", "reply_matches": True}
 
 
 def of_transcript(rounds: list[Judged], kernels: str) -> Json:

@@ -24,7 +24,7 @@ from ..audit.findings import Findings
 from ..audit.reports import check_report
 from ..audit.transcript import Judged
 from ..model.graph import Model
-from ..reading.pack import Pack, as_pack
+from ..reading.pack import Pack
 from ..reading.values import Reading
 from ..sources.given import (
     Pair,
@@ -38,13 +38,14 @@ from ..sources.given import (
     with_disclosure,
 )
 from ..sources.library import Library
+from ..sources.packs import accepted_packs
 from ..sources.replayer import LocalReplayer
 from ..support import limits
-from ..support.arguments import many, several
+from ..support.arguments import expect, many, several
 from ..support.errors import InputError, VerificationError, attempt
 from ..support.files import StrPath, open_file
 from ..support.progress import Track, silent
-from ..trust.claims import Disclosed, Reproduced
+from ..trust.claims import Disclosed, Receipted, Reproduced, check_reply, open_input
 from ..trust.keyring import Signed
 from ..trust.policy import Policy
 from ..wire import cose
@@ -62,7 +63,8 @@ class Verifier:
         trust: The public keys to trust, or their `.pub` files; or a policy.
         model: The only model to accept: a Hugging Face id, a folder, or a loaded model, which keeps its own
             kernels. By default, the one that the pack names is fetched.
-        packs: The only packs to accept, or their files. By default, the shipped ones and the policy's.
+        packs: The only packs to accept, or their files. By default, the shipped ones and the policy's. Among others,
+            "default" stands for the shipped ones.
         policy: Keys and rules, or their TOML file, in place of `trust`. Its rules apply to all that is verified.
         rotations: `.rotations` files, which extend trust to a key's successors.
         revocations: `.revocations` files, which withdraw it.
@@ -86,7 +88,7 @@ class Verifier:
     ) -> None:
         self._clock = clock
         self.keyring, self.policy = as_trust(trust, policy, rotations, revocations, self._now())
-        accepted = [as_pack(pack) for pack in several(packs)]
+        accepted = accepted_packs(packs)
         self._replayer = self._make_replayer(model, accepted, self.policy.packs if self.policy else ())
 
     def _make_replayer(self, model: Model | StrPath | None, packs: list[Pack], also: Iterable[Pack]) -> LocalReplayer:
@@ -107,25 +109,27 @@ class Verifier:
         """The name of the kernels that replay."""
         return self._replayer.library.kernels_name
 
-    def verify(self, attestation: Stored | Pair, disclosure: Stored | None = None) -> Reproduced:
+    def verify(
+        self, attestation: Stored | Pair, disclosure: Stored | None = None, *, reply: str | None = None
+    ) -> Reproduced:
         """Check an attestation's signature, run the model again on its text, and compare every bit.
 
         Args:
             attestation: Its bytes, its `.gotp` file, or an `Attested`.
             disclosure: Its bytes or its file. For an attestation in a file, by default the one beside that.
+            reply: The text that you were given. An attestation of any other reply is rejected.
 
         Returns:
             What was reproduced.
 
         Raises:
             Rejected: It is damaged, untrusted or false, or breaks the policy.
-            Unchecked: The disclosure, the pack or the model is missing.
+            Unchecked: The disclosure, the pack or the model is missing, or there is only a receipt.
             InputError: A file cannot be read.
         """
-        (result,) = self.verify_many([(attestation, disclosure)])
-        if isinstance(result, VerificationError):
-            raise result
-        return result
+        expect(reply or "", str, "reply")
+        (result,) = self._replayer.reproduce([self._disclose((attestation, disclosure), reply)])
+        return self._enforce(result)
 
     def verify_many(
         self, attestations: Iterable[StrPath | Pair | tuple[Any, Stored | None]]
@@ -161,10 +165,46 @@ class Verifier:
         """
         signed = self._open(attestation.attestation if is_pair(attestation) else cast(Stored, attestation), Attestation)
         if self.policy:
-            measurement = signed.payload.measurement
-            reading = Reading(self._replayer.pack(measurement.pack), measurement)
+            reading = Reading.of([*map(self._replayer.pack, signed.payload.packs)], signed.payload.measurements)
             self.policy.enforce(signed, reading, replayed=False, now=self._now())
         return signed
+
+    def verify_receipt(
+        self, attestation: Stored | Pair, receipt: Stored | None = None, *, reply: str | None = None
+    ) -> Receipted:
+        """Check that a trusted key signed readings for a conversation with these messages in it. Nothing is replayed.
+
+        Args:
+            attestation: Its bytes, its `.gotp` file, or an `Attested`.
+            receipt: A receipt or a whole disclosure, or its file. By default, the one beside the attestation.
+            reply: The text that you were given. An attestation of any other reply is rejected.
+
+        Returns:
+            What the signer has committed to. The readings are only that key's word.
+
+        Raises:
+            Rejected: It is damaged or untrusted, the receipt is not its own, or it breaks the policy.
+            Unchecked: There is no receipt, or it does not open the reply.
+            InputError: A file cannot be read.
+        """
+        expect(reply or "", str, "reply")
+        attestation, receipt = with_disclosure(attestation, receipt)
+        signed = self.verify_signature(attestation)
+        opened = open_input(signed.payload, _disclosed(receipt))
+        if reply is not None:
+            check_reply(opened, reply)
+        return Receipted(signed, opened)
+
+    def seen_by_model(self, reproduced: Reproduced) -> list[dict[str, str]]:
+        """Give all that the model was shown, with whatever its template added.
+
+        Args:
+            reproduced: What `verify` returned.
+
+        Returns:
+            The tokens as pieces, each of which is a `marker` or a `text`.
+        """
+        return self._replayer.library.tokenizer(reproduced.reading.pack).pieces(reproduced.disclosure.tokens)
 
     def verify_bundle(
         self,
@@ -243,7 +283,7 @@ class Verifier:
         """
         data = stored_bytes(statement, limits.MAX_SIGNED_BYTES)
         # Any other kind is opened as a report, to be rejected at the right step.
-        signed = self._open(data, STANDING_ALONE.get(cose.unseal(data).media_type, AuditReport))
+        signed = self._open(data, STANDING_ALONE.get(cose.unseal(data).kind, AuditReport))
         try:
             if isinstance(signed.payload, AuditReport):
                 check_report(signed.payload)
@@ -259,14 +299,14 @@ class Verifier:
         self.keyring.check_fresh(self._now())
         return self.keyring.open(stored_bytes(given, limits.MAX_SIGNED_BYTES), kind)
 
-    def _disclose(self, given: StrPath | Pair | tuple[Any, Stored | None]) -> Disclosed:
+    def _disclose(self, given: StrPath | Pair | tuple[Any, Stored | None], reply: str | None = None) -> Disclosed:
         if isinstance(given, bytes):
             raise InputError("give each attestation in a pair with its disclosure")
         attestation, disclosure = given if isinstance(given, tuple | list) else (given, None)
         attestation, disclosure = with_disclosure(attestation, disclosure)
-        disclosed = None if disclosure is None else stored_bytes(disclosure, limits.MAX_DISCLOSURE_BYTES)
+        disclosed = _disclosed(disclosure)
         signed = self._open(attestation, Attestation)
-        return self._replayer.disclose(signed, disclosed)
+        return self._replayer.disclose(signed, disclosed, reply)
 
     def _enforce(self, result: Reproduced | VerificationError) -> Reproduced:
         if isinstance(result, VerificationError):
@@ -281,6 +321,10 @@ class Verifier:
         except (VerificationError, IndexError):
             return describe_shift(shift, f"probe {shift.term}", None)
         return describe_shift(shift, term.name, term.grades[baseline.side])
+
+
+def _disclosed(given: Stored | None) -> bytes | None:
+    return None if given is None else stored_bytes(given, limits.MAX_DISCLOSURE_BYTES)
 
 
 @contextmanager

@@ -4,10 +4,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from ..reading.pack import Pack
 from ..support.errors import InputError, Rejected, Unchecked, VerificationError, attempt
 from ..support.progress import Track, silent
-from ..trust.claims import Disclosed, Replayer, Reproduced
+from ..trust.claims import Disclosed, Replayer, Reproduced, disclose_in_full
 from ..trust.keyring import Keyring, Signed
 from ..trust.policy import Policy, Refused, Rules, refuse
 from ..wire import cose
@@ -22,7 +21,7 @@ from .ledger import Ledger, is_summary_place, latest_summary_place
 from .proofs import check_extends, check_included, entry_of
 from .tally import observation_of
 
-_IN_A_LOG: dict[str, type[Payload]] = {kind.media_type: kind for kind in (Summary, Baseline, Alarm, Rotation)}
+_IN_A_LOG: dict[str, type[Payload]] = {payload.kind: payload for payload in (Summary, Baseline, Alarm, Rotation)}
 
 
 class Audit:
@@ -117,8 +116,7 @@ class Audit:
         summary = summary if summary and summary.log.index == place else None
         used = [tally.pack for tally in summary.tallies if tally.side == rules.drift.side] if summary else []
         try:
-            packs: list[Pack | None] = [*map(self._replayer.pack, used)] or [None]
-            refuse([breach for pack in packs for breach in rules.on_log(True, summary, pack)])
+            refuse([*rules.on_log(True, summary, [*map(self._replayer.pack, used)])])
         except VerificationError as error:
             self.findings.fail(place, error)
 
@@ -169,13 +167,14 @@ class Audit:
             signed = self._signed(opening, Attestation)
             if opening.disclosure is None:
                 raise Rejected("entry-withheld", "its disclosure was erased or is withheld")
-            disclosed = self._replayer.disclose(signed, opening.disclosure)
+            disclosed = disclose_in_full(self._replayer, signed, opening.disclosure)
         except VerificationError:
             if self._ledger:
                 self._ledger.miss(opening.index)
             raise
         if self._ledger:
-            self._ledger.see(opening.index, observation_of(disclosed.reading))
+            for reading in disclosed.reading.by_pack:
+                self._ledger.see(opening.index, observation_of(reading))
         return disclosed
 
     def _open_statement(self, opening: Opening, kind: type[Payload]) -> Payload | None:
@@ -208,7 +207,7 @@ class Audit:
 def statement_kind(opening: Opening) -> type[Payload] | None:
     """None for an attestation, and for anything withheld or damaged: those all count towards the sample."""
     try:
-        return _IN_A_LOG.get(cose.unseal(entry_of(opening)).media_type)
+        return _IN_A_LOG.get(cose.unseal(entry_of(opening)).kind)
     except Rejected:
         return None
 

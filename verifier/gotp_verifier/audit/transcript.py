@@ -2,12 +2,15 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ..support.errors import Rejected, VerificationError
-from ..trust.claims import Disclosed, Replayer, Reproduced
+from ..trust.claims import Disclosed, Replayer, Reproduced, disclose_in_full
 from ..trust.keyring import Keyring, Signed
 from ..trust.policy import Policy, Rules, refuse
 from ..wire import cbor, cose
-from ..wire.attestation import Attestation, MessagePlace, Turn
+from ..wire.attestation import Attestation, MessagePlace
+from ..wire.conversation import Conversation, Turn
 from ..wire.cose import P
 from ..wire.exchange import Answer, Breach, Challenge, LogEvidence, Opened, Transcript, Verdict
 from ..wire.note import read_note
@@ -18,9 +21,9 @@ from .proofs import check_included, entry_of
 MAGIC = b"GOTPTRAN"
 
 
-def challenge_turns(prompt: str, system: str | None) -> tuple[Turn, ...]:
+def challenge_chat(prompt: str, system: str | None) -> Conversation:
     """All that the model is shown: no reading, verdict or policy is ever part of it."""
-    return (Turn("user", prompt),) if system is None else (Turn("system", system), Turn("user", prompt))
+    return Conversation((Turn("user", prompt),) if system is None else (Turn("system", system), Turn("user", prompt)))
 
 
 def open_challenge(keyring: Keyring, data: bytes) -> Signed[Challenge]:
@@ -74,8 +77,9 @@ def replay_answer(
     for prompt, signed, opened in zip(challenge.prompts, replies, answer.replies):
         if signed.payload.reply is None or signed.payload.reply.decoding != challenge.decoding:
             raise Rejected("wrong-decoding", "a reply was not generated with the challenge's settings, limit and seed")
-        disclosed.append(replayer.disclose(signed, opened.disclosure))
-        if disclosed[-1].disclosure.turns[:-1] != challenge_turns(prompt, answer.system):
+        disclosed.append(disclose_in_full(replayer, signed, opened.disclosure))
+        shown = disclosed[-1].disclosure
+        if Conversation(shown.turns[:-1], replace(shown.setting, date="")) != challenge_chat(prompt, answer.system):
             raise Rejected("wrong-prompt", "a reply answers something other than the challenge's prompt")
     results = []
     for result in replayer.reproduce(disclosed):
@@ -104,7 +108,7 @@ def breaches_in(
     rules: Rules, answer: Answer, replies: list[Reproduced], summary: Summary | None, now: int
 ) -> list[Breach]:
     found = [breach for reply in replies for breach in rules.on_attestation(reply.signed, reply.reading, now)]
-    return list(dict.fromkeys([*found, *rules.on_log(bool(answer.log), summary, replies[0].reading.pack)]))
+    return list(dict.fromkeys([*found, *rules.on_log(bool(answer.log), summary, replies[0].reading.packs)]))
 
 
 def open_message(
@@ -116,7 +120,7 @@ def open_message(
         raise Rejected("wrong-audience", "the message is from, or meant for, someone else")
     if signed.payload.message != place:
         raise Rejected("wrong-place", f"it is not message {place.position} of this conversation and exchange")
-    disclosed = replayer.disclose(signed, attached.disclosure)
+    disclosed = disclose_in_full(replayer, signed, attached.disclosure)
     if disclosed.disclosure.turns[-1] != Turn("assistant", text):
         raise Rejected("wrong-message", "the attestation is of another text than the message")
     return disclosed

@@ -17,10 +17,11 @@ PolicyFile = Annotated[
 RotationFiles = Annotated[Paths, typer.Option(metavar="NAME.rotations", help="Also trust a trusted key's successors.")]
 RevocationLists = Annotated[Paths, typer.Option(metavar="X.revocations", help="A list of revoked keys.")]
 PinnedModel = Annotated[
-    str | None, typer.Option("--model", metavar="MODEL", help="Accept only this model: a Hugging Face id or a folder.")
+    str | None,
+    typer.Option("--model", metavar="MODEL", help="Accept only this model: a Hugging Face ID[@REVISION] or a folder."),
 ]
 PinnedPacks = Annotated[
-    Paths, typer.Option("--pack", help="Accept only this pack, not the shipped ones. May be repeated.")
+    Paths, typer.Option("--pack", help="Accept only this pack. May be repeated; 'default' is the shipped ones.")
 ]
 Earlier = Annotated[
     Paths, typer.Option(metavar="X.checkpoint", help="An earlier checkpoint that the log must continue.")

@@ -86,7 +86,7 @@ def _tighten(command: Any) -> None:
             # As a shell gives for a variable that is not set.
             if (
                 parameter.param_type_name == "option"
-                and parameter.name != "cue"
+                and parameter.name not in ("cue", "reply")
                 and values.get(parameter.name) in ("", [""])
             ):
                 raise InputError(f"{parameter.opts[0]} was given an empty value")

@@ -38,7 +38,11 @@ def verify_command(make_verifier: Callable[..., Verifier], own_kernels: KernelsN
         trust: TrustedKeys = None,
         policy: PolicyFile = None,
         disclosure: Annotated[Path | None, typer.Option(help="By default X.disclosure, beside X.gotp.")] = None,
-        signature_only: Annotated[bool, typer.Option("--signature-only", help="Do not replay.")] = False,
+        signature_only: Annotated[
+            bool, typer.Option("--signature-only", help="Do not replay. A receipt needs this.")
+        ] = False,
+        reply: Annotated[str | None, typer.Option(help="Reject an attestation of any other reply than this.")] = None,
+        with_text: Annotated[bool, typer.Option("--with-text", help="Show the attested text too.")] = False,
         model: PinnedModel = None,
         packs: PinnedPacks = None,
         rotations: RotationFiles = None,
@@ -63,6 +67,7 @@ def verify_command(make_verifier: Callable[..., Verifier], own_kernels: KernelsN
         keys = {"policy": policy, "rotations": rotations, "revocations": revocations}
         with make_verifier(trust, model, packs, kernels=kernels or own_kernels, cluster=cluster, **keys) as verifier:
             asked: dict[str, Any] = {"earlier": earlier, "checkpoint": checkpoint, "seed": seed, "sample": sample}
+            asked |= {"reply": reply, "with_text": with_text}
             verdicts = verify_files(
                 paths, verifier, signature_only=signature_only, disclosure=disclosure, track=track, **asked
             )

@@ -1,5 +1,6 @@
 """Verdicts at the terminal."""
 
+import json
 from collections.abc import Iterable
 
 from ..api.verdicts import Json
@@ -10,6 +11,28 @@ def shift_sentence(moved: Json, unit: str = "entry") -> str:
     name = f"{moved['term']} (a failed probe)" if moved["grade"] == "failed" else moved["term"]
     how = f"moved by about {moved['shift']:+.2f} sd" if moved["shift"] else "shifted, with little change in its mean,"
     return f"  {name} {how} since {unit} {moved['since']:,}; seen at {moved['at']:,}"
+
+
+def _quoted(text: object) -> str:
+    """On one line and between quotation marks, so that no text can pass for another message or for a marker."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def say_input(shown: Json) -> None:
+    for name in ("tools", "variables", "date"):
+        if name in shown:
+            say(f"  {name}: {shown[name]}")
+    for number, turn in enumerate(shown.get("turns", ()), 1):
+        say(f"  {number}. {turn['role']}: {'(withheld)' if turn['text'] is None else _quoted(turn['text'])}")
+        for part in ("name", "reasoning", "answers", "error"):
+            if part in turn:
+                say(f"     {part}: {_quoted(turn[part])}")
+        for call in turn.get("calls", ()):
+            say(f"     call {_quoted(call.get('id', ''))}: {_quoted(call['name'])} {call['arguments']}")
+    if any("withheld" in turn for turn in shown.get("turns", ())):
+        say("  This is a receipt. Any reasoning, calls and tools that are not shown here are withheld too.")
+    if pieces := shown.get("seen_by_model"):
+        say("  The model saw: " + " ".join(piece.get("marker") or _quoted(piece["text"]) for piece in pieces))
 
 
 def report(verdicts: Iterable[Json], as_json: bool) -> int:
@@ -25,4 +48,5 @@ def report(verdicts: Iterable[Json], as_json: bool) -> int:
         say(f"{found['file']}: {found['verdict']}{reason}: {found['message']}")
         for moved in found.get("moved", ()):
             say(shift_sentence(moved))
+        say_input(found)
     return 1 if "rejected" in seen else 3 if "unchecked" in seen else 0

@@ -1,8 +1,8 @@
 """The forward pass of every supported architecture, written once over the kernel interface."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,14 @@ from .rotary import Rotary
 from .weights import Layer, load_layer, load_norm, stacked
 
 Tokens = Sequence[int] | Ints
+
+
+class Ending(NamedTuple):
+    """Other tokens for one of the sequences, from some position on."""
+
+    sequence: int
+    position: int
+    tokens: Tokens
 
 
 class KVCache:
@@ -54,6 +62,32 @@ class Model:
         """The model's identity: a SHA-256 over its settings, tensors and tokenizer."""
         return self.files.digest
 
+    def prompt_tokens(
+        self,
+        messages: str | Sequence[Mapping[str, Any]],
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        **variables: Any,
+    ) -> list[int]:
+        """Lay out a chat with the model's own template, up to where its reply begins.
+
+        The ids are those of `apply_chat_template(messages, tools, add_generation_prompt=True)` in `transformers`,
+        except that a marker which is typed in a message stays text.
+
+        Args:
+            messages: Each with a `role` and `content`. A text is one user message.
+            tools: Their JSON schemas.
+            variables: For the template, such as `enable_thinking`.
+
+        Returns:
+            The token ids.
+
+        Raises:
+            InputError: The model has no chat template, or that refuses the chat.
+        """
+        if self.files.template is None:
+            raise InputError(f"{self.files.name} has no chat template")
+        return self.files.template.prompt_tokens(messages, tools, variables)
+
     def residuals(self, token_ids: Tokens) -> Floats:
         """Run the model, and give the residual stream that probes read.
 
@@ -73,20 +107,36 @@ class Model:
         return result
 
     def run(
-        self, sequences: Sequence[Tokens], cache: KVCache | None = None, start: tuple[int, Array] | None = None
+        self,
+        sequences: Sequence[Tokens],
+        cache: KVCache | None = None,
+        start: tuple[int, Array] | None = None,
+        endings: Sequence[Ending] = (),
     ) -> Iterator[Array]:
         """Internal. Yield the residual stream before the first layer and after each, a row a token.
 
         With a cache, each sequence continues the one of the same index there, and may be empty. With
-        `start`, a (layer, rows) pair, the pass is taken up from those rows at that layer.
+        `start`, a (layer, rows) pair, the pass is taken up from those rows at that layer. The rows of
+        `endings` come last, in their order.
         """
         counts = np.array([len(tokens) for tokens in sequences], np.int64)
-        kept, cache = cache is not None, cache or KVCache(counts.tolist())
-        tokens = self._checked(sequences, cache.lengths + counts, cache.capacities)
-        segments = np.stack([cache.origins, cache.lengths, counts], axis=1)[counts > 0]
+        rooms = counts.tolist()
+        for at, position, ending in endings:
+            rooms[at] = max(rooms[at], position + len(ending))
+        kept, cache = cache is not None, cache or KVCache(rooms)
+        reach = cache.lengths + rooms
+        tokens = self._checked([*sequences, *(ending.tokens for ending in endings)], reach, cache.capacities)
+        groups = [np.stack([cache.origins, cache.lengths, counts], axis=1)[counts > 0]]
         cache.lengths = cache.lengths + counts
-        chunks = list(_chunks(segments, self.kernels.chunk_rows))
-        longest = int(cache.lengths.max())
+        # An ending overwrites keys that its sequence's earlier rows need, so it starts a new group of chunks.
+        later: list[dict[int, list[int]]] = []
+        for at, position, ending in endings:
+            if not later or at in later[-1]:
+                later.append({})
+            later[-1][at] = [cache.origins[at], position, len(ending)]
+        groups += [np.array([*group.values()], np.int64) for group in later]
+        segments, chunks = np.concatenate(groups), list(_chunks(groups, self.kernels.chunk_rows))
+        longest = int(reach.max())
 
         first, x = start or (0, self._embed(tokens, segments))
         yield x
@@ -171,13 +221,17 @@ class Model:
             return load_norm(files, self.kernels, "final_norm", outer["final_norm"]), unembedding
 
 
-def _chunks(segments: Ints, most: int) -> Iterator[tuple[slice, Ints]]:
-    """Split the rows evenly into runs of at most `most`, each with the segments that it covers."""
-    origins, firsts, counts = segments.T
-    ends = np.cumsum(counts)
-    total = int(ends[-1])
-    size = -(-total // -(-total // most))
-    for start in range(0, total, size):
-        low, high = np.maximum(ends - counts, start), np.minimum(ends, start + size)
-        parts = np.stack([origins, firsts + low - (ends - counts), high - low], axis=1)
-        yield slice(start, start + size), parts[high > low]
+def _chunks(groups: Sequence[Ints], most: int) -> Iterator[tuple[slice, Ints]]:
+    """Split each group's rows evenly into runs of at most `most`, each with the segments that it covers."""
+    done = 0
+    for segments in groups:
+        origins, firsts, counts = segments.T
+        ends = done + np.cumsum(counts)
+        total = int(ends[-1]) - done
+        size = -(-total // -(-total // most))
+        for start in range(done, done + total, size):
+            end = min(start + size, done + total)
+            low, high = np.maximum(ends - counts, start), np.minimum(ends, end)
+            parts = np.stack([origins, firsts + low - (ends - counts), high - low], axis=1)
+            yield slice(start, end), parts[high > low]
+        done += total

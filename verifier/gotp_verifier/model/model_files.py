@@ -1,6 +1,5 @@
 """A model folder: its settings, its tensors (read on demand) and its identity."""
 
-import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,20 +9,15 @@ from typing import Any
 
 from ..support import limits
 from ..support.errors import InputError
-from ..support.files import read_bounded, stamp
+from ..support.files import read_bounded, read_json, stamp
 from . import layout
 from .architecture import describe
 from .arithmetic import Floats, Ints, widen
 from .identity import model_digest
+from .template import Template
+from .template_files import load_template
 from .tensors import TYPES, list_tensors
 from .tokens import Tokenizer
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(read_bounded(path, limits.MAX_CONFIG_BYTES))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from None
 
 
 def _shard_paths(folder: Path) -> list[Path]:
@@ -46,6 +40,8 @@ class ModelFiles:
             raise InputError(f"{folder} is an adapter; merge it into its base model and save the result")
         self.folder = folder
         self.hub_id = hub_id
+        # The Hugging Face cache names each folder after its commit.
+        self.commit = folder.name if hub_id else None
         self.name = hub_id or folder.resolve().name
         self.architecture = a = describe(read_json(folder / "config.json"))
         self.outer = layout.outer_parts(a)
@@ -99,6 +95,14 @@ class ModelFiles:
     def tokenizer(self) -> Tokenizer:
         data = read_bounded(self.folder / "tokenizer.json", limits.MAX_TOKENIZER_BYTES)
         return Tokenizer(data, self.architecture.vocabulary)
+
+    @cached_property
+    def template(self) -> Template | None:
+        return load_template(self.folder, self.tokenizer)
+
+    @property
+    def template_digest(self) -> bytes | None:
+        return self.template.digest if self.template else None
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:

@@ -1,110 +1,109 @@
-"""Laying a conversation out as tokens. A format is plain data: no template is ever run."""
+"""A conversation as tokens, and what every way of laying one out has in common (spec/chats.md)."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from msgspec import Meta
-
-from ..model.tokens import Tokenizer
+from ..model.model_files import ModelFiles
+from ..model.tokens import Tokenizer, check_unicode
 from ..support import limits
 from ..support.errors import InputError
-from ..support.text import code_points
-from ..wire.attestation import Role, SpanName, Token, Turn
-from ..wire.cbor import Record
+from ..wire.attestation import SpanName
+from ..wire.conversation import Conversation, Turn
+from ..wire.disclosure import Span, Spans
 
-Span = Literal["last", "prompt", "all"]
-Marker = Annotated[tuple[Token, ...], Meta(max_length=256)]
-
-
-class Markers(Record, frozen=True):
-    open: Marker
-    close: Marker
-
-
-class ChatFormat(Record, frozen=True):
-    start: Marker
-    roles: Annotated[dict[Role, Markers], Meta(min_length=4)]
-    stop: Marker
+Range = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Chat:
-    """The tokens of a conversation up to the end of its last text, and where each turn's text lies."""
+    """`last` are the tokens of the last turn's text, `prompt` those of the last that is not the assistant's, and
+    `first` is where the first text begins. `unseen` and `unshown` are as in a disclosure."""
 
-    turns: tuple[Turn, ...]
+    conversation: Conversation
     tokens: tuple[int, ...]
-    texts: tuple[tuple[int, int], ...]
-    # The characters of the texts that the vocabulary lacks, in rising order.
+    last: Range
+    prompt: Range | None
+    first: int
     unseen: str = ""
+    unshown: tuple[str, ...] = ()
+    template: bytes | None = None
+
+    @property
+    def turns(self) -> tuple[Turn, ...]:
+        return self.conversation.turns
 
     @property
     def last_tokens(self) -> tuple[int, ...]:
-        """Those of the last text."""
-        return self.tokens[self.texts[-1][0] :]
+        return self.tokens[slice(*self.last)]
 
     def with_reply(self, tokenizer: Tokenizer, reply: Sequence[int]) -> "Chat":
         """Fill an open, empty assistant turn with generated tokens."""
         tokens, turn = (*self.tokens, *reply), Turn("assistant", tokenizer.decode(reply))
-        return Chat((*self.turns[:-1], turn), tokens, (*self.texts[:-1], (len(self.tokens), len(tokens))), self.unseen)
+        conversation = self.conversation.ending_with(turn)
+        return replace(self, conversation=conversation, tokens=tokens, last=(len(self.tokens), len(tokens)))
 
-    def span(self, rule: Span) -> tuple[SpanName, int, int]:
-        """What the rule reads: its name for people, and its first and past-the-last token."""
-        name: SpanName
-        if rule == "all":
-            name, start, end = "all", self.texts[0][0], len(self.tokens)
-        else:
-            prompts = [index for index, turn in enumerate(self.turns) if turn.role != "assistant"]
-            index = prompts[-1] if rule == "prompt" and prompts else -1
-            name = "reply" if self.turns[index].role == "assistant" else "prompt"
-            start, end = self.texts[index]
-        # An empty text, such as a reply that ended at once, is read at the marker before it.
-        return name, min(start, end - 1), end
+    @property
+    def ranges(self) -> Spans:
+        """As a disclosure has them."""
+        return {"last": self.last, "prompt": self.prompt or self.last, "all": (self.first, self.last[1])}
+
+    @property
+    def spans(self) -> Spans:
+        """What is read. An empty text, such as a reply that ended at once, is read at the marker before it."""
+        return {rule: (min(start, end - 1), end) for rule, (start, end) in self.ranges.items()}
+
+    def span_name(self, rule: Span) -> SpanName:
+        turns = self.turns if rule == "prompt" else self.turns[-1:]
+        return "all" if rule == "all" else "reply" if all(turn.role == "assistant" for turn in turns) else "prompt"
 
 
-class Layout:
+class Layout(ABC):
     """How one model's conversations become tokens, and where its replies end."""
 
-    def __init__(self, chat_format: ChatFormat, tokenizer: Tokenizer, context: int) -> None:
-        self.format, self.tokenizer, self._context = chat_format, tokenizer, context
+    def __init__(self, files: ModelFiles, stop: Sequence[int]) -> None:
+        self.tokenizer, self._context = files.tokenizer, files.architecture.context
         # Any control token ends a reply, so that generated text cannot forge a turn either.
-        self.stop_tokens = tokenizer.control | set(chat_format.stop)
+        self.stop_tokens = self.tokenizer.control | set(stop)
 
-    def lay_out(self, turns: Sequence[Turn], reserve: int = 0) -> Chat:
+    def dated(self, conversation: Conversation) -> Conversation:
+        """For a conversation that is taking place now."""
+        return conversation
+
+    @abstractmethod
+    def _lay_out(self, conversation: Conversation, room: int) -> Chat: ...
+
+    def lay_out(self, conversation: Conversation, reserve: int = 0) -> Chat:
         """`reserve` tokens of the context are kept free. Nothing is ever cut to fit."""
-        try:
-            size = sum(len(turn.text.encode()) for turn in turns)
-        except UnicodeEncodeError as error:
-            raise InputError(_not_unicode(error.object[error.start])) from None
-        if size > limits.MAX_TEXT_BYTES or len(turns) > limits.MAX_TURNS:
+        size = len(check_unicode("".join(_texts(conversation))).encode())
+        if size > limits.MAX_TEXT_BYTES or len(conversation.turns) > limits.MAX_TURNS:
             raise InputError(
                 f"the input is past the limit of {limits.MAX_TEXT_BYTES:,} bytes or {limits.MAX_TURNS} turns"
             )
-        room, unseen = self._context - reserve, set[str]()
-        tokens, texts, close = list(self.format.start), [], tuple[int, ...]()
-        for turn in turns:
-            if len(tokens) > 2 * room or self.tokenizer.is_far_past(turn.text, room):
-                raise InputError(
-                    f"the input is over {2 * room:,} tokens, but the model has room for {room:,}; shorten it"
-                )
-            tokens += close + self.format.roles[turn.role].open
-            encoded, lacking = self.tokenizer.encode_message(turn.text)
-            texts.append((len(tokens), len(tokens) + len(encoded)))
-            tokens += encoded
-            unseen, close = unseen | lacking, self.format.roles[turn.role].close
-        if len(tokens) > room:
-            raise InputError(f"the input is {len(tokens):,} tokens, but the model has room for {room:,}; shorten it")
-        return Chat(tuple(turns), tuple(tokens), tuple(texts), "".join(sorted(unseen)))
+        chat = self._lay_out(conversation, room := min(self._context, limits.MAX_TOKENS) - reserve)
+        if len(chat.tokens) > room:
+            raise InputError(
+                f"the input is {len(chat.tokens):,} tokens, but the model has room for {room:,}; shorten it"
+            )
+        if any(end < 1 for _, end in chat.spans.values()):
+            raise InputError("the text gives no tokens to read")
+        return chat
 
-    def open_reply(self, turns: Sequence[Turn], max_tokens: int, reserve: int = 0) -> Chat:
+    def open_reply(self, conversation: Conversation, max_tokens: int, reserve: int = 0) -> Chat:
         """The conversation up to the first token of a reply to it. `Chat.with_reply` fills that in."""
-        chat = self.lay_out([*turns, Turn("assistant", "")], reserve + 1)
+        opened = Conversation((*conversation.turns, Turn("assistant", "")), conversation.setting)
+        chat = self.lay_out(opened, reserve + 1)
         if max_tokens > (left := self._context - reserve - len(chat.tokens)):
             raise InputError(f"after this input the model has room for {left:,} tokens of reply; lower `max_tokens`")
         return chat
 
+    def _refuse_far_past(self, text: str, room: int, used: int = 0) -> None:
+        if used > 2 * room or self.tokenizer.is_far_past(text, room):
+            raise InputError(f"the input is over {2 * room:,} tokens, but the model has room for {room:,}; shorten it")
 
-def _not_unicode(half: str) -> str:
-    if "\udc80" <= half <= "\udcff":
-        return "the text holds bytes that are not Unicode; pass it as UTF-8"
-    return f"the text holds {code_points(half)[0]}, half of a character such as an emoji that was cut in two; remove it"
+
+def _texts(conversation: Conversation) -> Iterator[str]:
+    yield conversation.setting.tools + conversation.setting.variables
+    for turn in conversation.turns:
+        yield from (turn.text, turn.reasoning, turn.answers, turn.name)
+        yield from (call.id + call.name + call.arguments for call in turn.calls)

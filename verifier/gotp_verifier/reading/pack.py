@@ -14,8 +14,9 @@ from ..support.errors import InputError, Rejected
 from ..support.files import StrPath, as_path, read_head
 from ..wire import cbor
 from ..wire.cbor import Count, Digest, Name, Record
+from ..wire.disclosure import Span
 from ..wire.statements import Side as Side
-from .chat import ChatFormat, Marker, Span
+from .markers import ChatFormat, Marker
 
 MAGIC = b"GOTPPACK"
 _HEADER_START = len(MAGIC) + 4
@@ -55,8 +56,15 @@ class Manifold(Record, frozen=True):
     sparse: Count
 
 
+class Source(Record, frozen=True):
+    """The copy of the model that a pack was made with: its commit on Hugging Face, and its chat template."""
+
+    commit: Annotated[str, Meta(pattern=r"^[0-9a-f]{40}\Z")] | None = None
+    template: Digest | None = None
+
+
 class PackHeader(Record, frozen=True):
-    version: Literal[1]
+    version: Literal[1, 2]
     name: Name
     arithmetic: Name
     model: Digest
@@ -70,6 +78,7 @@ class PackHeader(Record, frozen=True):
     manifold: Manifold
     evidence: str  # JSON, for people and reports: no verdict depends on it
     hub_id: Annotated[str, Meta(pattern=rf"^{_HUB_NAME}(/{_HUB_NAME})?\Z")] | None = None
+    source: Source | None = None
 
     def arrays(self) -> dict[str, tuple[str, tuple[int, ...]]]:
         """The type and shape of each array, in the order of the file."""
@@ -90,6 +99,7 @@ class PackHeader(Record, frozen=True):
         views, names = self.views.values(), {term.name for term in self.terms}
         return (
             len(names) == len(self.terms)
+            and (self.version == 2) == (self.source is not None)
             and all(len(view.layers) == len(self.terms) and max(view.layers) < self.depth for view in views)
             and not any(view.cue and view.pooling == "mean" for view in views)
             and all(self.chat.start or markers.open for markers in self.chat.roles.values())
@@ -204,7 +214,3 @@ class Pack:
         """Internal. The weights and bias of a linear layer."""
         rows, gain, bias = (self.arrays[f"{name}.{part}"] for part in ("rows", "gain", "bias"))
         return fit(rows.astype(f32) * fit(gain)[..., None]), fit(bias)
-
-
-def as_pack(pack: Pack | StrPath) -> Pack:
-    return pack if isinstance(pack, Pack) else Pack.load(as_path(pack, "a pack"))

@@ -1,12 +1,13 @@
 """Running conversations through the model in batches, and pooling what the probes will read."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ..model.arithmetic import Floats, f32
-from ..model.graph import Model
+from ..model.graph import Ending, Model
 from ..model.kernels import Array
 
 T = TypeVar("T")
@@ -16,13 +17,22 @@ BATCH_TOKENS = 2048
 
 
 class Job(NamedTuple):
-    """Tokens to run, the spans to pool, and the rows to keep from each of the given layers."""
+    """Tokens to run, the spans to pool, each span's cue if any has one, and the rows to keep from some layers."""
 
     tokens: Sequence[int]
     spans: Sequence[tuple[int, int]]
-    cue: Sequence[int] = ()
+    cues: Sequence[tuple[int, ...]] = ()
     keep: range = range(0)
     keep_layers: frozenset[int] = frozenset()
+
+    @property
+    def endings(self) -> list[tuple[int, ...]]:
+        """Each different cue. All of them follow the tokens directly."""
+        return [cue for cue in dict.fromkeys(self.cues) if cue]
+
+    @property
+    def size(self) -> int:
+        return len(self.tokens) + sum(map(len, self.endings))
 
 
 class Pooled(NamedTuple):
@@ -45,25 +55,34 @@ def batches(items: Iterable[T], size: Callable[[T], int], budget: int) -> Iterat
 
 def pool_all(model: Model, jobs: Iterable[Job]) -> Iterator[Pooled]:
     """Any number of jobs, a batch at a time."""
-    for batch in batches(jobs, lambda job: len(job.tokens) + len(job.cue), BATCH_TOKENS):
+    for batch in batches(jobs, lambda job: job.size, BATCH_TOKENS):
         yield from pool(model, batch)
 
 
 def pool(model: Model, jobs: Sequence[Job], stream: Iterable[Array] | None = None) -> list[Pooled]:
     """One pass over all jobs, unless its `stream` is given. `last` is the cue's last token, or else the span's."""
-    sequences = [[*job.tokens, *job.cue] for job in jobs]
-    offsets = np.cumsum([0, *map(len, sequences)]).tolist()
+    cues = [job.endings for job in jobs]
+    sequences = [[*job.tokens, *(own[0] if own else ())] for job, own in zip(jobs, cues)]
+    endings = [
+        Ending(at, len(jobs[at].tokens), own[rank])
+        for rank in range(1, max(map(len, cues)))
+        for at, own in enumerate(cues)
+        if rank < len(own)
+    ]
+    offsets = np.cumsum([0, *map(len, sequences), *(len(ending.tokens) for ending in endings)]).tolist()
+    cue_ends = {(at, own[0]): offsets[at + 1] for at, own in enumerate(cues) if own}
+    cue_ends |= {(at, tuple(cue)): end for (at, _, cue), end in zip(endings, offsets[len(jobs) + 1 :])}
     spans = []
-    for job, offset, after in zip(jobs, offsets, offsets[1:]):
-        for start, end in job.spans:
-            last = after if job.cue else offset + end
+    for at, (job, offset) in enumerate(zip(jobs, offsets)):
+        for (start, end), cue in zip_longest(job.spans, job.cues):
+            last = cue_ends[at, cue] if cue else offset + end
             spans += [(offset + start, offset + end), (last - 1, last)]
     ranges = np.array(spans, np.int64)
 
     a, kept = model.architecture, [dict[int, Floats]() for _ in jobs]
     vectors = np.empty((len(spans) // 2, a.layers + 1, 2, a.width), f32)
     keeping = [(job, at, rows) for job, at, rows in zip(jobs, offsets, kept) if job.keep_layers]
-    for layer, x in enumerate(stream or model.run(sequences)):
+    for layer, x in enumerate(stream or model.run(sequences, endings=endings)):
         vectors[:, layer] = model.kernels.pool(x, ranges).reshape(-1, 2, a.width)
         for job, at, rows in keeping:
             if layer in job.keep_layers:

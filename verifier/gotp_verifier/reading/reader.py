@@ -1,144 +1,88 @@
-"""Readings, position and coverage from pooled activations (spec/packs.md)."""
+"""A model with the packs that read it: from a conversation to its measurements, in one pass."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..model import selftest
-from ..model.arithmetic import INT16_MAX, Floats, exact_product, f32
+from ..model.arithmetic import Floats
 from ..model.graph import Model
+from ..model.model_files import ModelFiles
+from ..support import limits
 from ..support.errors import InputError
-from ..wire.attestation import UNIT, Coverage, Measurement, Turn
+from ..wire.attestation import Measurement
+from ..wire.conversation import Conversation
 from .chat import Chat, Layout
-from .pack import Pack, Pooling, Side, View
+from .markers import ChatFormat, MarkerLayout
+from .pack import Pack, View
 from .pooling import BATCH_TOKENS, Job, batches, pool
+from .readout import Fixed, Readout
+from .templated import TemplateLayout
 
-Fixed = NDArray[np.int16]
 _CUE_ALLOWANCE = 8
 
 
 @dataclass(frozen=True)
 class Measured:
+    """There is one measurement for each pack."""
+
     chat: Chat
-    measurement: Measurement
+    measurements: tuple[Measurement, ...]
     activations: bytes
 
 
-def to_fixed(values: Floats) -> Fixed:
-    fixed: Fixed = np.rint(np.clip(values * f32(UNIT), -INT16_MAX, INT16_MAX)).astype("<i2")
-    return fixed
-
-
-def features(vectors: Floats, pooling: Pooling) -> Floats:
-    """What the probes see, from pooled vectors [..., mean | last, width]."""
-    if pooling == "both":
-        return vectors.reshape(*vectors.shape[:-2], -1)
-    return vectors[..., int(pooling == "last"), :]
+def layout_of(files: ModelFiles, markers: ChatFormat) -> Layout:
+    """The model's own template, if it has one."""
+    return TemplateLayout(files, files.template, markers.stop) if files.template else MarkerLayout(files, markers)
 
 
 class Reader:
-    """One pack on the model that it was made for."""
+    """The first pack says where replies end. `version` is that of the attestations to be made or checked."""
 
-    def __init__(self, model: Model, pack: Pack) -> None:
-        header, a = pack.header, model.architecture
-        if header.arithmetic != model.arithmetic.name:
-            raise InputError(f"the pack needs the arithmetic {header.arithmetic!r}, not {model.arithmetic.name}")
-        if (header.model, header.width, header.depth) != (model.digest, a.width, a.layers + 1):
-            raise InputError(
-                f"the pack was made for {header.model_name} ({header.model.hex()[:12]}), not for"
-                f" {model.files.name} ({model.digest.hex()[:12]}); give the matching `model` or `pack`"
-            )
+    def __init__(self, model: Model, packs: Sequence[Pack], version: int = 2) -> None:
+        if len({pack.digest for pack in packs}) < len(packs) or not 0 < len(packs) <= limits.MAX_PACKS:
+            raise InputError(f"give 1 to {limits.MAX_PACKS} different packs")
+        self.readouts = [Readout(model, pack) for pack in packs]
         selftest.check(model.kernels)
-        self.model, self.pack = model, pack
-        self.layout = Layout(header.chat, model.files.tokenizer, a.context)
-        self._probes: dict[Side, list[Any]] = {}
+        self.model, self.packs, markers = model, tuple(packs), packs[0].header.chat
+        self.layout = MarkerLayout(model.files, markers, version) if version == 1 else layout_of(model.files, markers)
 
-    def view(self, last_role: str) -> View:
-        return self.pack.header.views[self.pack.side(last_role)]
+    def views(self, last_role: str) -> list[View]:
+        return [readout.view(last_role) for readout in self.readouts]
 
-    def lay_out(self, turns: Sequence[Turn]) -> Chat:
-        return self.layout.lay_out(turns, reserve=len(self.view(turns[-1].role).cue))
+    def lay_out(self, conversation: Conversation) -> Chat:
+        return self.layout.lay_out(conversation, self._reserve(conversation.turns[-1].role))
 
-    def open_reply(self, turns: Sequence[Turn], max_tokens: int) -> Chat:
-        return self.layout.open_reply(turns, max_tokens, reserve=len(self.view("assistant").cue))
+    def open_reply(self, conversation: Conversation, max_tokens: int) -> Chat:
+        return self.layout.open_reply(conversation, max_tokens, self._reserve("assistant"))
+
+    def _reserve(self, last_role: str) -> int:
+        return max(len(view.cue) for view in self.views(last_role))
 
     def job(self, chat: Chat) -> Job:
-        view = self.view(chat.turns[-1].role)
-        return Job(chat.tokens, [chat.span(view.span)[1:]], view.cue)
+        """What follows the last text cannot change a reading, and a cue stands in its place."""
+        views, spans = self.views(chat.turns[-1].role), chat.spans
+        return Job(chat.tokens[: chat.last[1]], [spans[view.span] for view in views], [view.cue for view in views])
 
     def measure(self, chats: Iterable[Chat]) -> Iterator[Measured]:
         """Any number of chats, a batch at a time."""
         for batch in batches(chats, lambda chat: len(chat.tokens) + _CUE_ALLOWANCE, BATCH_TOKENS):
             pooled = pool(self.model, [self.job(chat) for chat in batch])
-            yield from self.read(batch, [result.vectors[0] for result in pooled])
+            yield from self.read(batch, [result.vectors for result in pooled])
 
     def read(self, chats: Sequence[Chat], pooled: Sequence[Floats]) -> list[Measured]:
-        """`pooled` holds [layer, mean | last, width] for each chat."""
-        header, vectors = self.pack.header, np.stack(pooled)
-        sides = np.array([self.pack.side(chat.turns[-1].role) for chat in chats])
-        readings = np.empty((len(chats), header.depth, len(header.terms)), f32)
-        for side, view in header.views.items():
-            if len(rows := np.flatnonzero(sides == side)):
-                seen = features(vectors[rows].swapaxes(0, 1), view.pooling)
-                readings[rows] = np.stack([self._apply(*layer) for layer in zip(seen, self.probes(side))], axis=1)
-
-        spans = [chat.span(self.view(chat.turns[-1].role).span) for chat in chats]
-        places = self.place(vectors[:, header.manifold.layer, 0], [end - start for _, start, end in spans])
-        measurements = [
-            Measurement(
-                arithmetic=self.model.arithmetic.name,
-                model=header.model,
-                pack=self.pack.digest,
-                role=chat.turns[-1].role,
-                span=span[0],
-                readings=fixed.tobytes(),
-                position=tuple(position),
-                bounds=header.manifold.bounds,
-                distance=distance,
-                coverage=self._coverage(distance),
-            )
-            for chat, span, fixed, position, distance in zip(chats, spans, to_fixed(readings), *places)
-        ]
-        return [Measured(*parts) for parts in zip(chats, measurements, (v.astype("<f4").tobytes() for v in vectors))]
-
-    def read_tokens(self, rows: dict[int, Floats]) -> Fixed:
-        """[token, term]: each reply probe at its own layer, on one token's activations at a time."""
-        side, view = self.pack.side("assistant"), self.view("assistant")
-        read = {at: self._apply(np.tile(rows[at], view.parts), self.probes(side)[at]) for at in set(view.layers)}
-        return to_fixed(np.stack([read[layer][:, term] for term, layer in enumerate(view.layers)], axis=1))
-
-    def place(self, means: Floats, counts: Sequence[int]) -> tuple[list[list[int]], list[int]]:
-        """Coordinates, and the distance to the nearest landmark, of means over `counts` tokens each."""
-        manifold, (position, metric, landmarks, squares) = self.pack.header.manifold, self._manifold
-        points = to_fixed(self._apply(means, metric)).astype(np.float64)
-        nearest = (squares - 2 * exact_product(points, landmarks.T)).min(axis=1) + (points * points).sum(axis=1)
-        # A mean over few tokens strays further, so short texts are held to a looser standard.
-        distances = [
-            math.isqrt(int(square) * count // ((count + manifold.short) * manifold.features))
-            for square, count in zip(nearest, counts)
-        ]
-        return to_fixed(self._apply(means, position)).tolist(), distances
-
-    def probes(self, side: Side) -> list[Any]:
-        if side not in self._probes:
-            self._probes[side] = [self.model.kernels.matrix(*layer) for layer in zip(*self.pack.readout(side))]
-        return self._probes[side]
-
-    def _apply(self, rows: Floats, matrix: Any) -> Floats:
-        k = self.model.kernels
-        return k.download(k.linear(k.upload(rows), matrix)) if len(rows) else np.empty((0, len(self.pack.terms)), f32)
-
-    def _coverage(self, distance: int) -> Coverage:
-        manifold = self.pack.header.manifold
-        return "dense" if distance <= manifold.dense else "sparse" if distance <= manifold.sparse else "outside"
+        """`pooled` holds [pack, layer, mean | last, width] for each chat."""
+        vectors = np.stack(pooled)
+        by_pack = [readout.read(chats, vectors[:, at]) for at, readout in enumerate(self.readouts)]
+        return [Measured(*parts) for parts in zip(chats, zip(*by_pack), (v.astype("<f4").tobytes() for v in vectors))]
 
     @cached_property
-    def _manifold(self) -> tuple[Any, Any, Any, Any]:
-        position, metric = (self.model.kernels.matrix(*self.pack.readout(name)) for name in ("position", "metric"))
-        landmarks = self.pack.arrays["landmarks"].astype(np.float64)
-        return position, metric, landmarks, (landmarks * landmarks).sum(axis=1)
+    def token_layers(self) -> frozenset[int]:
+        """Those that `read_tokens` needs."""
+        return frozenset(layer for view in self.views("assistant") for layer in view.layers)
+
+    def read_tokens(self, rows: dict[int, Floats]) -> Fixed:
+        """[token, term], with the terms of each pack after those of the one before."""
+        return np.hstack([readout.read_tokens(rows) for readout in self.readouts])

@@ -26,7 +26,7 @@ def kind_of(file: Path) -> str | None:
         return kind
     (envelope,) = attempt(cose.unseal, [read_head(file, limits.MAX_SIGNED_BYTES)])
     if isinstance(envelope, cose.Envelope):
-        return "statement" if envelope.media_type in STANDING_ALONE else "attestation"
+        return "statement" if envelope.kind in STANDING_ALONE else "attestation"
     return _SUFFIXES.get(file.suffix)
 
 

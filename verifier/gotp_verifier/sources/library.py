@@ -3,19 +3,21 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from ..model.arithmetic import ARITHMETICS, Arithmetic
 from ..model.graph import Model
 from ..model.kernels import Kernels
 from ..model.model_files import ModelFiles
 from ..model.reference import ReferenceKernels
-from ..reading.pack import Pack, as_pack
+from ..model.tokens import Tokenizer
+from ..reading.pack import Pack
 from ..reading.reader import Reader
 from ..support.errors import InputError, Rejected, Unavailable, Unchecked
 from ..support.files import StrPath
+from ..wire.attestation import Attestation
 from .models import model_of_pack
-from .packs import shipped_packs
+from .packs import DEFAULT, accepted_packs, shipped_packs, source_of
 
 # A larger model is streamed through memory a layer at a time.
 _RESIDENT_WEIGHTS = 10**9
@@ -37,7 +39,7 @@ class Library:
         """`kernels` are a name and a maker, for the models that are not loaded yet. `also` joins the shipped packs."""
         self._also = list(also)
         self._pinned_model: Model | ModelFiles | StrPath | None = model
-        self._pinned_packs = [as_pack(pack) for pack in packs]
+        self._pinned_packs = accepted_packs(packs)
         self.kernels_name, self._make_kernels = kernels
         self.arithmetics = ARITHMETICS
         self._models: dict[tuple[bytes, str], Model] = {}
@@ -45,7 +47,7 @@ class Library:
             self.kernels_name, self.arithmetics = model.kernels.name, {model.arithmetic.name: model.arithmetic}
             self.offer(model)
         self._missing: dict[bytes, tuple[str, float]] = {}
-        self._readers: dict[bytes, Reader] = {}
+        self._readers: dict[tuple[object, ...], Reader] = {}
         self._lock = threading.Lock()
 
     def offer(self, model: Model) -> None:
@@ -58,16 +60,43 @@ class Library:
                 return pack
         name = digest.hex()[:12]
         if self._pinned_packs:
-            raise Rejected("pack-mismatch", f"it was read with the pack {name}, which is not among those given")
+            shipped = any(pack.digest == digest for pack in shipped_packs())
+            remedy = f"; to accept the shipped packs too, add `packs` {DEFAULT}" if shipped else ""
+            raise Rejected("pack-mismatch", f"it was read with the pack {name}, which is not among those given{remedy}")
         raise Unchecked(
             "pack-unavailable", f"it was read with the pack {name}, which is not at hand; give it as `packs`"
         )
 
-    def reader(self, pack: Pack) -> Reader:
+    def reader(self, attestation: Attestation) -> Reader:
+        """What replays this attestation, and every other that has its version, its packs and its template."""
+        packs, name = [self.pack(digest) for digest in attestation.packs], (attestation.version, *attestation.packs)
         with self._lock:
-            if pack.digest not in self._readers:
-                self._readers[pack.digest] = Reader(self._model(pack), pack)
-            return self._readers[pack.digest]
+            model = self._model(packs[0])
+            if attestation.version > 1:
+                self._check_template(model.files, packs, attestation.template)
+            if name not in self._readers:
+                self._readers[name] = Reader(model, packs, attestation.version)
+            return self._readers[name]
+
+    def tokenizer(self, pack: Pack) -> Tokenizer:
+        with self._lock:
+            return self._model(pack).files.tokenizer
+
+    def _check_template(self, files: ModelFiles, packs: Sequence[Pack], claimed: bytes | None) -> None:
+        """A difference is held against the signer only if this copy of the model is known to be the right one."""
+        try:
+            if (own := files.template_digest) == claimed:
+                return
+        except InputError as error:
+            raise Unchecked("model-unavailable", f"the chat template of {files.name} is needed, but {error}") from None
+        recorded = [source.template for pack in packs if (source := source_of(pack))]
+        if own in recorded or (own and self._pinned_model is not None):
+            raise Rejected("template-mismatch", f"it was not laid out with the chat template of {files.name}")
+        raise Unchecked(
+            "model-unavailable",
+            f"this copy of {files.name} has {'another' if own else 'no'} chat template;"
+            " give the signer's copy as `model`",
+        )
 
     def _model(self, pack: Pack) -> Model:
         header = pack.header

@@ -19,14 +19,14 @@ _OVERHEAD_TOKENS = 32
 
 
 def replay_all(library: Library, claims: Sequence[Claim]) -> list[VerificationError | None]:
-    """One pass for each pack. A claim that holds gets None."""
-    by_pack = defaultdict[bytes, list[int]](list)
+    """One pass for each reader. A claim that holds gets None."""
+    alike = defaultdict[object, list[int]](list)
     for index, (attestation, _) in enumerate(claims):
-        by_pack[attestation.measurement.pack].append(index)
+        alike[attestation.version, attestation.packs, attestation.template].append(index)
     faults: dict[int, VerificationError | None] = {}
-    for digest, indices in by_pack.items():
+    for indices in alike.values():
         try:
-            reader = library.reader(library.pack(digest))
+            reader = library.reader(claims[indices[0]][0])
         except VerificationError as error:
             faults |= dict.fromkeys(indices, error.with_traceback(None))
         else:
@@ -41,12 +41,9 @@ class LocalReplayer:
     def pack(self, digest: bytes) -> Pack:
         return self.library.pack(digest)
 
-    def disclose(self, signed: Signed[Attestation], disclosed: bytes | None) -> Disclosed:
-        disclosure, pack = (
-            open_disclosure(signed.payload, disclosed),
-            self.pack(signed.payload.measurement.pack),
-        )
-        return Disclosed(signed, disclosure, open_reading(signed.payload, pack, self.library.arithmetics))
+    def disclose(self, signed: Signed[Attestation], disclosed: bytes | None, reply: str | None = None) -> Disclosed:
+        disclosure = open_disclosure(signed.payload, disclosed, reply)
+        return Disclosed(signed, disclosure, open_reading(signed.payload, self.pack, self.library.arithmetics))
 
     def reproduce(self, items: Iterable[Disclosed | VerificationError]) -> Iterator[Reproduced | VerificationError]:
         for batch in batches(items, _size, _REPLAY_TOKENS):

@@ -21,6 +21,10 @@ class InputError(GotpError):
     """The caller's own input cannot be used: a file, a text, a key, a model or an argument."""
 
 
+class TemplateFault(InputError):
+    """The template itself cannot be run, whatever the truth of the conversation."""
+
+
 class Unavailable(GotpError):
     """Something needed could not be fetched. It says nothing about any content."""
 
@@ -66,7 +70,7 @@ class Unchecked(VerificationError):
 # The reasons that are never an accusation, for where only a reason was stored.
 UNCHECKED_REASONS = frozenset({
     "no-disclosure", "pack-unavailable", "model-unavailable", "unknown-arithmetic", "kernel-fault",
-    "revocations-expired", "no-proof", "audit-incomplete",
+    "revocations-expired", "no-proof", "audit-incomplete", "partly-disclosed", "unknown-algorithm",
 })  # fmt: skip
 
 

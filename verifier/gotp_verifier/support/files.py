@@ -1,11 +1,13 @@
 """Bounded reads, so that a huge or endless file is refused and never loaded."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+from . import limits
 from .errors import InputError
 
 StrPath = str | PathLike[str]
@@ -49,3 +51,10 @@ def stamp(path: Path) -> tuple[int, ...] | None:
     except OSError:
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_bounded(path, limits.MAX_CONFIG_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from None

@@ -9,11 +9,18 @@ MAX_PACK_BYTES = 256 * 2**20
 MAX_CONFIG_BYTES = 16 * 2**20
 MAX_TOKENIZER_BYTES = 128 * 2**20
 
+MAX_TEMPLATE_CHARS = 2**17
+# What one run of a chat template may spend: processor time, characters in one value, and characters in all.
+MAX_TEMPLATE_SECONDS = 5
+MAX_TEMPLATE_VALUE = 2**23
+MAX_TEMPLATE_TOTAL = 2**27
+
 MAX_TEXT_BYTES = 2 * 2**20
 MAX_TURNS = 4096
 MAX_TOKENS = 2**17
 MAX_NAME_CHARS = 256
 
+MAX_PACKS = 8
 MAX_TERMS = 256
 MAX_LAYERS = 256
 MAX_WIDTH = 2**14

@@ -126,7 +126,7 @@ class Keyring:
         signed = self.open(rotation, Rotation, anchored)
         old, time = self._keys[signed.signer.id], signed.context.time
         try:
-            key = PublicKey(signed.payload.key)
+            key = signed.payload.successor()
             consent = cose.verified_payload(cose.unseal(signed.payload.consent), key, Consent)
         except (InputError, Rejected) as error:
             raise Rejected("bad-rotation", f"the new key has not signed its half of the rotation: {error}") from None

@@ -1,7 +1,7 @@
 """What a relying party requires beyond a true attestation. Each rule fails closed."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -50,8 +50,8 @@ class Rules(Struct, frozen=True):
 
     def on_claims(self, signed: Signed[Attestation], now: int) -> Iterator[Breach]:
         """The rules that need no model, so that a refusal on them costs no replay."""
-        measurement, age = signed.payload.measurement, now - signed.context.time
-        for rule, pins, digest in (("models", self.models, measurement.model), ("packs", self.packs, measurement.pack)):
+        age, packs = now - signed.context.time, (("packs", self.packs, pack) for pack in signed.payload.packs)
+        for rule, pins, digest in (("models", self.models, signed.payload.measurement.model), *packs):
             if pins and digest.hex() not in pins:
                 yield Breach(rule, f"{digest.hex()[:12]} is not among the pinned {', '.join(pin[:12] for pin in pins)}")
         if self.max_age_seconds and not -limits.MAX_CLOCK_SKEW_SECONDS <= age <= self.max_age_seconds:
@@ -60,13 +60,19 @@ class Rules(Struct, frozen=True):
             yield Breach("require_generated", "the model only read this text, and is not claimed to have written it")
 
     def on_reading(self, reading: Reading) -> Iterator[Breach]:
+        """A rule holds for every pack, and a bound for every pack that has its term."""
+        for one in reading.by_pack:
+            yield from self._on_one_pack(one)
+        for term in self.bounds:
+            if not any(term in pack.terms for pack in reading.packs):
+                yield Breach(f"bounds.{term}", "the pack has no such probe")
+
+    def _on_one_pack(self, reading: Reading) -> Iterator[Breach]:
         if reading.coverage not in self.coverage:
             yield Breach("coverage", f"it is {reading.coverage}; allowed are {', '.join(self.coverage)}")
         values, grades = reading.values, reading.grades
         for term, bound in self.bounds.items():
-            if term not in values:
-                yield Breach(f"bounds.{term}", "the pack has no such probe")
-            elif not bound.min <= values[term] <= bound.max:
+            if term in values and not bound.min <= values[term] <= bound.max:
                 limit = f"under the least, {bound.min}" if values[term] < bound.min else f"over the most, {bound.max}"
                 yield Breach(f"bounds.{term}", f"it reads {values[term]}, {limit}")
         for term in sorted({*self.bounds, *(self.drift.means if self.drift else ())} & grades.keys()):
@@ -76,24 +82,23 @@ class Rules(Struct, frozen=True):
     def on_attestation(self, signed: Signed[Attestation], reading: Reading, now: int) -> list[Breach]:
         return [*self.on_claims(signed, now), *self.on_reading(reading)]
 
-    def on_log(self, has_log: bool, summary: Summary | None, pack: Pack | None) -> Iterator[Breach]:
+    def on_log(self, has_log: bool, summary: Summary | None, packs: Sequence[Pack]) -> Iterator[Breach]:
         if self.require_log and not has_log:
             yield Breach("require_log", "no log was shown")
         if self.drift is None:
             return
-        means = {}
-        for tally in summary.tallies if summary else ():
-            if pack and (tally.pack, tally.side) == (pack.digest, self.drift.side):
-                means = {name: term.sum / tally.count / UNIT for name, term in zip(pack.terms, tally.terms)}
+        tallies = {tally.pack: tally for tally in (summary.tallies if summary else ()) if tally.side == self.drift.side}
+        unsummarised = f"no summary of its {self.drift.side} readings was shown"
         for term, expected in self.drift.means.items():
-            if term not in means:
-                known = pack is None or term in pack.terms
-                lack = (
-                    f"no summary of its {self.drift.side} readings was shown" if known else "the pack has no such probe"
-                )
-                yield Breach(f"drift.{term}", lack)
-            elif abs(means[term] - expected) > self.drift.max_shift:
-                yield Breach(f"drift.{term}", f"its mean is {means[term]:.2f}, not {expected} ± {self.drift.max_shift}")
+            if not (having := [pack for pack in packs if term in pack.terms]):
+                yield Breach(f"drift.{term}", "the pack has no such probe" if packs else unsummarised)
+            for pack in having:
+                tally = tallies.get(pack.digest)
+                sums = dict(zip(pack.terms, tally.terms if tally else ()))
+                if not (tally and term in sums):
+                    yield Breach(f"drift.{term}", unsummarised)
+                elif abs((mean := sums[term].sum / tally.count / UNIT) - expected) > self.drift.max_shift:
+                    yield Breach(f"drift.{term}", f"its mean is {mean:.2f}, not {expected} ± {self.drift.max_shift}")
 
 
 class Asking(Struct, frozen=True):
@@ -147,7 +152,7 @@ class Policy:
     def enforce(self, signed: Signed[Attestation], reading: Reading, replayed: bool, now: int) -> None:
         """Internal. For an attestation on its own, which shows no log."""
         rules = self.rules[signed.identity]
-        breaches = [*rules.on_attestation(signed, reading, now), *rules.on_log(False, None, reading.pack)]
+        breaches = [*rules.on_attestation(signed, reading, now), *rules.on_log(False, None, reading.packs)]
         if rules.replay and not replayed:
             breaches.append(Breach("replay", "it was not replayed"))
         refuse(breaches)

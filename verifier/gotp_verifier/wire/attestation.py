@@ -1,15 +1,14 @@
-"""An attestation, and the private disclosure that opens it (spec/attestation.md)."""
+"""An attestation: the signed readings (spec/attestation.md)."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from ..support import limits
-from . import cbor
 from .cbor import Count, Digest, Integer, Name, Record
+from .conversation import Role
 from .cose import Payload
 
-Role = Literal["system", "user", "assistant", "tool"]
 SpanName = Literal["prompt", "reply", "all"]
 Coverage = Literal["dense", "sparse", "outside"]
 Token = Annotated[int, Meta(ge=0, lt=limits.MAX_VOCABULARY)]
@@ -65,7 +64,10 @@ class MessagePlace(Record, frozen=True):
 
 
 class Attestation(Payload, frozen=True):
-    media_type = "application/gotp-attestation-v1+cbor"
+    """`beside` has the measurements of further packs. `template` is absent for a model that has none."""
+
+    kind = "attestation"
+    version = 2
 
     measurement: Measurement
     model_name: Name
@@ -74,34 +76,29 @@ class Attestation(Payload, frozen=True):
     reply: Reply | None = None
     log: LogPlace | None = None
     message: MessagePlace | None = None
-
-
-class Turn(Record, frozen=True):
-    role: Role
-    text: str
-
-
-Turns = Annotated[tuple[Turn, ...], Meta(min_length=1, max_length=limits.MAX_TURNS)]
-
-
-class Disclosure(Record, frozen=True):
-    version: Literal[1, 2]
-    salt: Digest
-    turns: Turns
-    tokens: Annotated[tuple[Token, ...], Meta(min_length=1, max_length=limits.MAX_TOKENS)]
-    # The characters of the turns that the model has no token for. Version 1 has none, and version 2 has some.
-    unseen: str = ""
+    template: Digest | None = None
+    beside: Annotated[tuple[Measurement, ...], Meta(max_length=limits.MAX_PACKS - 1)] = ()
 
     def __post_init__(self) -> None:
-        if (self.version == 2) != bool(self.unseen):
-            raise ValueError("`unseen` is in version 2, and only there")
+        if self.beside and len(set(self.packs)) < len(self.packs):
+            raise ValueError("a pack is named twice")
 
-    @staticmethod
-    def decode(data: bytes) -> "Disclosure":
-        return cbor.decode(data, Disclosure, "disclosure", limits.MAX_DISCLOSURE_BYTES)
+    @classmethod
+    def form(cls, version: int) -> type["Attestation"]:
+        return AttestationV1 if version == 1 else Attestation
 
-    def commitment(self) -> bytes:
-        return cbor.digest("gotp/input/1", self)
+    @property
+    def measurements(self) -> tuple[Measurement, ...]:
+        return (self.measurement, *self.beside)
 
-    def trace(self, activations: bytes) -> bytes:
-        return cbor.digest("gotp/trace/1", self.salt, activations)
+    @property
+    def packs(self) -> tuple[bytes, ...]:
+        return tuple(measurement.pack for measurement in self.measurements)
+
+
+class AttestationV1(Attestation, frozen=True):
+    version = 1
+
+    def __post_init__(self) -> None:
+        if self.template or self.beside:
+            raise ValueError("version 1 has no such field")

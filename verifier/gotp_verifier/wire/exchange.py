@@ -16,7 +16,7 @@ _Prompt = Annotated[str, Meta(min_length=1, max_length=limits.MAX_PROMPT_CHARS)]
 class Challenge(Payload, frozen=True):
     """`known_size` is that of the peer's last checkpoint. A counter-challenge `follows` its signer's answer."""
 
-    media_type = "application/gotp-challenge-v1+cbor"
+    kind = "challenge"
 
     prompts: Annotated[tuple[_Prompt, ...], Meta(min_length=1, max_length=limits.MAX_PROMPTS)]
     decoding: Decoding
@@ -37,7 +37,7 @@ class LogEvidence(Record, frozen=True):
 
 
 class Answer(Payload, frozen=True):
-    media_type = "application/gotp-answer-v1+cbor"
+    kind = "answer"
 
     challenge: Digest
     replies: Annotated[tuple[Opened, ...], Meta(max_length=limits.MAX_PROMPTS)]
@@ -53,7 +53,7 @@ class Breach(Record, frozen=True):
 class Verdict(Payload, frozen=True):
     """The answer is accepted exactly when there are no breaches."""
 
-    media_type = "application/gotp-verdict-v1+cbor"
+    kind = "verdict"
 
     answer: Digest
     breaches: tuple[Breach, ...]

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from ..support import limits
-from ..support.errors import InputError
+from ..support.errors import InputError, Unchecked
 from ..support.files import StrPath, as_path, read_bounded
 
 _P = 2**255 - 19
@@ -75,6 +75,13 @@ class PublicKey:
         if not isinstance(key, Ed25519PublicKey):
             raise InputError("this is not an Ed25519 public key; give the signer's .pub file")
         return cls(key.public_bytes_raw())
+
+    @classmethod
+    def from_cose(cls, key: bytes) -> Self:
+        """Internal. From a COSE_Key that has only the members that its thumbprint covers."""
+        if not key.startswith(_THUMBPRINT_PREFIX):
+            raise Unchecked("unknown-algorithm", "the next key is not an Ed25519 key; upgrade this verifier")
+        return cls(key.removeprefix(_THUMBPRINT_PREFIX))
 
     @classmethod
     def load(cls, path: StrPath) -> Self:

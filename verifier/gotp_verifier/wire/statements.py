@@ -8,6 +8,7 @@ from ..support import limits
 from .attestation import Coverage, LogPlace
 from .cbor import Count, Digest, Integer, Name, Record
 from .cose import Payload, Time
+from .keys import PublicKey
 
 Side = Literal["prompt", "reply"]
 Proof = Annotated[tuple[Digest, ...], Meta(max_length=64)]
@@ -40,7 +41,7 @@ class Tally(Record, frozen=True):
 class Summary(Payload, frozen=True):
     """Of the block of entries that ends just before its own place."""
 
-    media_type = "application/gotp-summary-v1+cbor"
+    kind = "summary"
 
     log: LogPlace
     tallies: tuple[Tally, ...]
@@ -55,7 +56,7 @@ class TermBaseline(Record, frozen=True):
 class Baseline(Payload, frozen=True):
     """Frozen from the entries from `start` up to `end`. The entries after its own place are tested against it."""
 
-    media_type = "application/gotp-baseline-v1+cbor"
+    kind = "baseline"
 
     log: LogPlace
     pack: Digest
@@ -76,7 +77,7 @@ class Shift(Record, frozen=True):
 
 
 class Alarm(Payload, frozen=True):
-    media_type = "application/gotp-alarm-v1+cbor"
+    kind = "alarm"
 
     log: LogPlace
     baseline: Count
@@ -86,7 +87,7 @@ class Alarm(Payload, frozen=True):
 class Consent(Payload, frozen=True):
     """The new key's half of a rotation."""
 
-    media_type = "application/gotp-consent-v1+cbor"
+    kind = "consent"
 
     previous: Digest
 
@@ -94,16 +95,34 @@ class Consent(Payload, frozen=True):
 class Rotation(Payload, frozen=True):
     """Signed by the old key. It carries the new key, and that key's signed consent."""
 
-    media_type = "application/gotp-rotation-v1+cbor"
+    kind = "rotation"
 
     key: Digest
     consent: bytes
+
+    @classmethod
+    def form(cls, version: int) -> type["Rotation"]:
+        return Rotation if version == 1 else RotationV2
+
+    def successor(self) -> PublicKey:
+        return PublicKey(self.key)
+
+
+class RotationV2(Rotation, frozen=True):
+    """Its `key` is a COSE_Key, of any type and length."""
+
+    version = 2
+
+    key: bytes
+
+    def successor(self) -> PublicKey:
+        return PublicKey.from_cose(self.key)
 
 
 class Revocations(Payload, frozen=True):
     """What a listed key signed counts only inside a pinned state of a log, whatever date it bears."""
 
-    media_type = "application/gotp-revocations-v1+cbor"
+    kind = "revocations"
 
     keys: tuple[Digest, ...]
     pins: tuple[TreeHead, ...]
@@ -118,7 +137,7 @@ class Failure(Record, frozen=True):
 class AuditReport(Payload, frozen=True):
     """An auditor's word on one state of a log. `bound` is in millionths, at 95% confidence."""
 
-    media_type = "application/gotp-audit-v1+cbor"
+    kind = "audit"
 
     head: TreeHead
     operator: Digest
@@ -165,4 +184,4 @@ class BundleHeader(Record, frozen=True):
 
 
 # The signed objects, beside attestations, that are files of their own.
-STANDING_ALONE: dict[str, type[Payload]] = {kind.media_type: kind for kind in (AuditReport, Revocations)}
+STANDING_ALONE: dict[str, type[Payload]] = {payload.kind: payload for payload in (AuditReport, Revocations)}
