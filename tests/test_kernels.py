@@ -21,10 +21,11 @@ from gotp.research.fidelity import sample_tokens
 from gotp_verifier import Unchecked
 from gotp_verifier.model import selftest
 from gotp_verifier.model.arithmetic import ACTIVATIONS, Arithmetic, f32, fit
-from gotp_verifier.model.graph import KVCache, Model
+from gotp_verifier.model.graph import Model
 from gotp_verifier.model.kernels import Attention, Norm
 from gotp_verifier.model.reference import ReferenceKernels
 from gotp_verifier.model.rotary import Rotary
+from gotp_verifier.model.sequences import KVCache
 from gotp_verifier.reading.readout import to_fixed
 from tools.vectors.kit import tiny_pack
 from tools.vectors.models import CONFIGS

@@ -23,6 +23,7 @@ from tools.vectors.kit import tiny_pack
 from .conftest import MODELS, TINY_PACK, words, write_lines
 from .stand_ins import FAMILIES, write_stand_in
 
+SECOND_PACK = TINY_PACK.with_name("second.gotpack")
 ASK = {"role": "user", "content": "Tide?"}
 CALL = {"id": "123456789", "type": "function", "function": {"name": "tide", "arguments": {"port": "Hull"}}}
 IN_TAGS = '<think>\nHm.\n</think>\n\nWait.\n<tool_call>\n{"name": "tide", "arguments": {"port": "Hull"}}\n</tool_call>'
@@ -302,3 +303,24 @@ def test_a_variable_is_given_at_the_terminal(cli, key):
     assert "never saw: the variable 'n'" in shown
     assert "template's own" in cli("generate", "hi", "--variable", "bos_token=x", "--key", "me.key", *own, status=2).err
     assert not list(Path().glob("attestation-*"))
+
+
+@pytest.mark.parametrize("kernels", ["fast", "reference", "torch"])
+def test_the_templates_own_preamble_is_run_once_and_changes_no_bit(kernels, key, monkeypatch):
+    def attester():
+        return gotp.Attester(gotp.load_model(MODELS / "llama-bare", kernels), [TINY_PACK, SECOND_PACK], key)
+
+    reply, system = {"role": "assistant", "content": ""}, {"role": "system", "content": "be PRIVATE"}
+    chats = ["hi", [system, ASK], [ASK, reply], [reply | {"content": "alone"}], *words(40)]
+    (unshared := attester()).model.preamble = None
+    expected, shared, run, rows = list(unshared.measure(chats)), attester(), gotp.Model.run, []
+    monkeypatch.setattr(
+        gotp.Model,
+        "run",
+        lambda model, *given, **named: rows.append(sum(map(len, given[0]))) or run(model, *given, **named),
+    )
+    assert [list(shared.measure(chats)) for _ in range(2)] == [expected] * 2
+    assert [next(shared.measure([chat])) for chat in chats] == expected
+    assert rows[1] < rows[0] - 15 * len(chats[4:])
+    assert text_of(shared, shared.model.preamble.tokens).endswith("be brief<|close|><|open|>u\n")
+    reproduced(shared, shared.generate("hi", 4, per_token=True))

@@ -7,9 +7,10 @@ import numpy as np
 
 from gotp_verifier import InputError
 from gotp_verifier.model.arithmetic import Floats
-from gotp_verifier.model.graph import KVCache, Model, Tokens
+from gotp_verifier.model.graph import Model
 from gotp_verifier.model.kernels import Array
 from gotp_verifier.model.sampling import choose
+from gotp_verifier.model.sequences import KVCache, Tokens
 from gotp_verifier.wire.attestation import UNIT, Decoding
 
 DEFAULT_MAX_TOKENS = 128

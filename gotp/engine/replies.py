@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gotp_verifier.model.arithmetic import Floats
-from gotp_verifier.model.graph import Model, Tokens
+from gotp_verifier.model.graph import Model
+from gotp_verifier.model.sequences import Tokens
 from gotp_verifier.reading.chat import Chat, Layout
 from gotp_verifier.reading.pooling import batches
 from gotp_verifier.support.progress import Track, silent

@@ -8,8 +8,8 @@ import numpy as np
 
 from gotp_verifier import InputError
 from gotp_verifier.model.arithmetic import f32, fit
-from gotp_verifier.model.graph import Tokens
 from gotp_verifier.model.kernels import Array as KernelArray
+from gotp_verifier.model.sequences import Tokens
 from gotp_verifier.reading.chat import Chat
 from gotp_verifier.reading.values import Reading
 from gotp_verifier.support.files import StrPath

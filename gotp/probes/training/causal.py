@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from gotp_verifier.model.arithmetic import f32, fit
-from gotp_verifier.model.graph import KVCache, Model
+from gotp_verifier.model.graph import Model
 from gotp_verifier.model.reference import pieces
+from gotp_verifier.model.sequences import KVCache
 from gotp_verifier.reading.chat import Chat
 
 from ...support.stats import Array

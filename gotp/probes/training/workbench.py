@@ -135,7 +135,10 @@ def _prepare(model: Model, dataset: Dataset, plan: Plan, cache: Path, track: Tra
 
     spans = list(dict.fromkeys(span for search in plan.searches.values() for span in search.spans))
     spans = spans if any(len(chat.turns) > 1 for chat in chats) else spans[:1]
-    jobs = [Job(chat.tokens, [chat.spans[span] for span in spans], [cue] * len(spans)) for chat in chats]
+    jobs = [
+        Job(chat.tokens, [chat.spans[span] for span in spans], [cue] * len(spans), preamble=chat.preamble)
+        for chat in chats
+    ]
     activations = Activations(model, jobs, cache, track)
     gram = Gram(model.files)
     return Study(model, dataset, plan, layout, chats, cue, spans, activations, gram, groups, repeats, track)

@@ -2,38 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import numpy as np
 
 from ..support.errors import InputError
 from .arithmetic import ACTIVATIONS, Floats, Ints, f32, fit, soft_cap
-from .kernels import SLOT_ALIGNMENT, Array, Kernels, Norm
+from .kernels import Array, Kernels, Norm
 from .model_files import ModelFiles
 from .rotary import Rotary
+from .sequences import Ending, KVCache, Preamble, Resumed, Tokens, chunks_of, ending_groups, positions_of, segments_of
 from .weights import Layer, load_layer, load_norm, stacked
-
-Tokens = Sequence[int] | Ints
-
-
-class Ending(NamedTuple):
-    """Other tokens for one of the sequences, from some position on."""
-
-    sequence: int
-    position: int
-    tokens: Tokens
-
-
-class KVCache:
-    """The keys and values of some sequences so far, each with room for a stated number of tokens."""
-
-    def __init__(self, capacities: Sequence[int]) -> None:
-        self.capacities = np.array(capacities, np.int64)
-        rooms = -(-self.capacities // SLOT_ALIGNMENT) * SLOT_ALIGNMENT
-        self.slots = int(rooms.sum())
-        self.origins = np.cumsum(rooms) - rooms
-        self.lengths = np.zeros_like(rooms)
-        self.stores: dict[int, Any] = {}
 
 
 class Model:
@@ -51,6 +30,8 @@ class Model:
         self.kernels = kernels
         self.arithmetic = kernels.arithmetic
         self._resident = resident
+        # None for a model that is streamed, which could keep one only by loading each layer twice.
+        self.preamble = Preamble() if resident else None
         self._layers: dict[int, Layer] = {}
         self._tables: dict[Rotary, Array] = {}
 
@@ -112,6 +93,7 @@ class Model:
         cache: KVCache | None = None,
         start: tuple[int, Array] | None = None,
         endings: Sequence[Ending] = (),
+        resumed: Resumed | None = None,
     ) -> Iterator[Array]:
         """Internal. Yield the residual stream before the first layer and after each, a row a token.
 
@@ -120,22 +102,22 @@ class Model:
         `endings` come last, in their order.
         """
         counts = np.array([len(tokens) for tokens in sequences], np.int64)
-        rooms = counts.tolist()
+        skipped = np.array(resumed.counts if resumed else np.zeros_like(counts), np.int64)
+        rooms = counts + skipped
         for at, position, ending in endings:
             rooms[at] = max(rooms[at], position + len(ending))
-        kept, cache = cache is not None, cache or KVCache(rooms)
+        kept, cache = cache is not None, cache or KVCache(rooms.tolist())
         reach = cache.lengths + rooms
         tokens = self._checked([*sequences, *(ending.tokens for ending in endings)], reach, cache.capacities)
-        groups = [np.stack([cache.origins, cache.lengths, counts], axis=1)[counts > 0]]
-        cache.lengths = cache.lengths + counts
-        # An ending overwrites keys that its sequence's earlier rows need, so it starts a new group of chunks.
-        later: list[dict[int, list[int]]] = []
-        for at, position, ending in endings:
-            if not later or at in later[-1]:
-                later.append({})
-            later[-1][at] = [cache.origins[at], position, len(ending)]
-        groups += [np.array([*group.values()], np.int64) for group in later]
-        segments, chunks = np.concatenate(groups), list(_chunks(groups, self.kernels.chunk_rows))
+        known = segments_of(cache, cache.lengths, skipped)
+        groups = [segments_of(cache, cache.lengths + skipped, counts), *ending_groups(cache, endings)]
+        cache.lengths = cache.lengths + skipped + counts
+        segments, chunks = np.concatenate(groups), list(chunks_of(groups, self.kernels.chunk_rows))
+        primers = (
+            [(positions_of(chunk), chunk) for _, chunk in chunks_of([known], self.kernels.chunk_rows)]
+            if len(known)
+            else []
+        )
         longest = int(reach.max())
 
         first, x = start or (0, self._embed(tokens, segments))
@@ -148,6 +130,10 @@ class Model:
                 cache.stores[slot] = self.kernels.store(cache.slots, layer.attention)
             table = self._rotary(index, longest)
             out = self.kernels.empty(len(x), self.architecture.width)
+            for positions, chunk in primers:
+                # This is only to fill the store.
+                qkv = cast(Resumed, resumed).preamble.qkv[index][positions]
+                self.kernels.attend(qkv, layer.attention, table, chunk, cache.stores[slot])
             for rows, chunk in chunks:
                 self._block(x[rows], out[rows], layer, table, chunk, cache.stores[slot])
             x = out
@@ -171,10 +157,13 @@ class Model:
             self._layers[index] = layer
         return layer
 
+    def qkv(self, x: Array, layer: Layer) -> Array:
+        """Internal. The queries, keys and values of some rows."""
+        return self.kernels.linear(self.kernels.norm(x, layer.norms["attention_norm"]), layer.matrices["qkv"])
+
     def _block(self, x: Array, out: Array, layer: Layer, table: Array, segments: Ints, store: Any) -> None:
         a, k, norms, matrices = self.architecture, self.kernels, layer.norms, layer.matrices
-        qkv = k.linear(k.norm(x, norms["attention_norm"]), matrices["qkv"])
-        branch = k.linear(k.attend(qkv, layer.attention, table, segments, store), matrices["out"])
+        branch = k.linear(k.attend(self.qkv(x, layer), layer.attention, table, segments, store), matrices["out"])
         k.add(x, k.norm(branch, norms["after_attention_norm"]) if a.branch_norms else branch, out)
 
         inner = k.linear(k.norm(x if a.parallel else out, norms["mlp_norm"]), matrices["up"])
@@ -202,8 +191,7 @@ class Model:
         if self.architecture.embedding_scale != 1:
             x = fit(x * f32(self.architecture.embedding_scale))
         if not self.architecture.rotary:
-            positions = np.concatenate([np.arange(first, first + count) for _, first, count in segments])
-            x = fit(x + self.files.rows("positions", positions))
+            x = fit(x + self.files.rows("positions", positions_of(segments)))
         return self.kernels.upload(x)
 
     def _rotary(self, index: int, length: int) -> Array:
@@ -219,19 +207,3 @@ class Model:
         with files.unchanged():
             unembedding = self.kernels.matrix(*stacked(files, "unembedding", outer["unembedding"]))
             return load_norm(files, self.kernels, "final_norm", outer["final_norm"]), unembedding
-
-
-def _chunks(groups: Sequence[Ints], most: int) -> Iterator[tuple[slice, Ints]]:
-    """Split each group's rows evenly into runs of at most `most`, each with the segments that it covers."""
-    done = 0
-    for segments in groups:
-        origins, firsts, counts = segments.T
-        ends = done + np.cumsum(counts)
-        total = int(ends[-1]) - done
-        size = -(-total // -(-total // most))
-        for start in range(done, done + total, size):
-            end = min(start + size, done + total)
-            low, high = np.maximum(ends - counts, start), np.minimum(ends, end)
-            parts = np.stack([origins, firsts + low - (ends - counts), high - low], axis=1)
-            yield slice(start, end), parts[high > low]
-        done += total

@@ -37,6 +37,12 @@ class Chat:
     def last_tokens(self) -> tuple[int, ...]:
         return self.tokens[slice(*self.last)]
 
+    @property
+    def preamble(self) -> int:
+        """How many of the first tokens owe nothing to the conversation."""
+        setting = self.conversation.setting
+        return 0 if setting.tools or setting.variables else self.first
+
     def with_reply(self, tokenizer: Tokenizer, reply: Sequence[int]) -> "Chat":
         """Fill an open, empty assistant turn with generated tokens."""
         tokens, turn = (*self.tokens, *reply), Turn("assistant", tokenizer.decode(reply))

@@ -7,13 +7,15 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from ..model.arithmetic import Floats, f32
-from ..model.graph import Ending, Model
+from ..model.graph import Model
 from ..model.kernels import Array
+from ..model.sequences import Ending, Preamble, Resumed, shared_start
 
 T = TypeVar("T")
 
 # Enough to keep the kernels busy; more would only hold memory and delay the first result.
 BATCH_TOKENS = 2048
+_PREAMBLE_TOKENS = range(8, 257)
 
 
 class Job(NamedTuple):
@@ -24,6 +26,8 @@ class Job(NamedTuple):
     cues: Sequence[tuple[int, ...]] = ()
     keep: range = range(0)
     keep_layers: frozenset[int] = frozenset()
+    # How many of the first tokens are the template's own. They are nobody's text, so their work may be kept and shared.
+    preamble: int = 0
 
     @property
     def endings(self) -> list[tuple[int, ...]]:
@@ -59,19 +63,39 @@ def pool_all(model: Model, jobs: Iterable[Job]) -> Iterator[Pooled]:
         yield from pool(model, batch)
 
 
+def _skippable(job: Job) -> int:
+    needed = [start for start, _ in job.spans] + ([job.keep.start] if job.keep_layers else [])
+    return min(job.preamble, *needed, _PREAMBLE_TOKENS[-1])
+
+
+def _plan(known: Preamble | None, jobs: Sequence[Job]) -> tuple[list[int], int | None]:
+    """How many tokens each job takes from the known preamble, and any job whose own is to be kept in its place."""
+    wanted = [_skippable(job) for job in jobs]
+    if known is None or max(wanted) not in _PREAMBLE_TOKENS:
+        return [0] * len(jobs), None
+    skips = [shared_start(tuple(job.tokens[:most]), known.tokens) for job, most in zip(jobs, wanted)]
+    longest = int(np.argmax(wanted))
+    if skips[longest] == wanted[longest]:
+        return skips, None
+    return [0 if at == longest else skip for at, skip in enumerate(skips)], longest
+
+
 def pool(model: Model, jobs: Sequence[Job], stream: Iterable[Array] | None = None) -> list[Pooled]:
     """One pass over all jobs, unless its `stream` is given. `last` is the cue's last token, or else the span's."""
-    cues = [job.endings for job in jobs]
-    sequences = [[*job.tokens, *(own[0] if own else ())] for job, own in zip(jobs, cues)]
+    known, cues = None if stream else model.preamble, [job.endings for job in jobs]
+    skips, recorded = _plan(known, jobs)
+    sequences = [[*job.tokens[skip:], *(own[0] if own else ())] for job, own, skip in zip(jobs, cues, skips)]
     endings = [
         Ending(at, len(jobs[at].tokens), own[rank])
         for rank in range(1, max(map(len, cues)))
         for at, own in enumerate(cues)
         if rank < len(own)
     ]
-    offsets = np.cumsum([0, *map(len, sequences), *(len(ending.tokens) for ending in endings)]).tolist()
-    cue_ends = {(at, own[0]): offsets[at + 1] for at, own in enumerate(cues) if own}
-    cue_ends |= {(at, tuple(cue)): end for (at, _, cue), end in zip(endings, offsets[len(jobs) + 1 :])}
+    starts = np.cumsum([0, *map(len, sequences), *(len(ending.tokens) for ending in endings)]).tolist()
+    # The row that each job's first token has, or would have.
+    offsets = [start - skip for start, skip in zip(starts, skips)]
+    cue_ends = {(at, own[0]): starts[at + 1] for at, own in enumerate(cues) if own}
+    cue_ends |= {(at, tuple(cue)): end for (at, _, cue), end in zip(endings, starts[len(jobs) + 1 :])}
     spans = []
     for at, (job, offset) in enumerate(zip(jobs, offsets)):
         for (start, end), cue in zip_longest(job.spans, job.cues):
@@ -79,13 +103,17 @@ def pool(model: Model, jobs: Sequence[Job], stream: Iterable[Array] | None = Non
             spans += [(offset + start, offset + end), (last - 1, last)]
     ranges = np.array(spans, np.int64)
 
-    a, kept = model.architecture, [dict[int, Floats]() for _ in jobs]
+    a, kept, qkv = model.architecture, [dict[int, Floats]() for _ in jobs], []
     vectors = np.empty((len(spans) // 2, a.layers + 1, 2, a.width), f32)
     keeping = [(job, at, rows) for job, at, rows in zip(jobs, offsets, kept) if job.keep_layers]
-    for layer, x in enumerate(stream or model.run(sequences, endings=endings)):
+    for layer, x in enumerate(stream or model.run(sequences, endings=endings, resumed=known and Resumed(known, skips))):
         vectors[:, layer] = model.kernels.pool(x, ranges).reshape(-1, 2, a.width)
         for job, at, rows in keeping:
             if layer in job.keep_layers:
                 rows[layer] = model.kernels.download(x[at + job.keep.start : at + job.keep.stop]).copy()
+        if recorded is not None and layer < a.layers:
+            qkv.append(model.qkv(x[offsets[recorded] :][: _skippable(jobs[recorded])], model.layer(layer)))
+    if recorded is not None:
+        model.preamble = Preamble(tuple(jobs[recorded].tokens[: len(qkv[0])]), qkv)
     by_job = np.split(vectors, np.cumsum([len(job.spans) for job in jobs])[:-1])
     return [Pooled(*pair) for pair in zip(by_job, kept)]

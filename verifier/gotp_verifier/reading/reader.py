@@ -64,7 +64,8 @@ class Reader:
     def job(self, chat: Chat) -> Job:
         """What follows the last text cannot change a reading, and a cue stands in its place."""
         views, spans = self.views(chat.turns[-1].role), chat.spans
-        return Job(chat.tokens[: chat.last[1]], [spans[view.span] for view in views], [view.cue for view in views])
+        read, cues = [spans[view.span] for view in views], [view.cue for view in views]
+        return Job(chat.tokens[: chat.last[1]], read, cues, preamble=chat.preamble)
 
     def measure(self, chats: Iterable[Chat]) -> Iterator[Measured]:
         """Any number of chats, a batch at a time."""

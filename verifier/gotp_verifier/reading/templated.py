@@ -4,7 +4,6 @@ The template is never read, only run. Where a text lies, and whether a part is s
 again with a word of our own in that place.
 """
 
-import bisect
 import json
 import re
 import secrets
@@ -15,6 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..model.model_files import ModelFiles
+from ..model.sequences import shared_start
 from ..model.template import Template, today
 from ..model.tokens import Tokenizer
 from ..support.errors import InputError, TemplateFault
@@ -51,7 +51,7 @@ class TemplateLayout(Layout):
         def before(at: int) -> tuple[int, bool]:
             """How many tokens lie wholly before this character, and whether the next one starts before it."""
             head = self.tokenizer.encode_flagged(text[:at]) if at < len(text) else tokens
-            return (count := _shared(head, tokens)), count < len(head)
+            return (count := shared_start(head, tokens)), count < len(head)
 
         def covering(start: int, end: int) -> Range:
             return before(start)[0], min(sum(before(end)), len(tokens))
@@ -103,7 +103,7 @@ class _Prompt:
     @property
     def first(self) -> int:
         """Where the first of the turns' own words stands."""
-        return _shared(self._tagged[0], self.text)
+        return shared_start(self._tagged[0], self.text)
 
     def find(self, at: int) -> Range | None:
         turns, own = self.turns, self.turns[at].text
@@ -206,13 +206,8 @@ def _whole_parts(text: str) -> set[tuple[int, str]]:
 def _in_place_of_word(text: str, changed: str) -> Range | None:
     """Where `text` differs from a rendering that has our word in one place."""
     head, word, tail = changed.rpartition(_WORD)
-    end = len(text) - _shared(text[::-1], tail[::-1])
-    return (min(_shared(text, head), end), end) if word else None
-
-
-def _shared(first: Sequence[Any], second: Sequence[Any]) -> int:
-    """How long a start they have in common."""
-    return bisect.bisect(range(1, min(len(first), len(second)) + 1), False, key=lambda end: first[:end] != second[:end])
+    end = len(text) - shared_start(text[::-1], tail[::-1])
+    return (min(shared_start(text, head), end), end) if word else None
 
 
 def _another(name: str) -> str:
