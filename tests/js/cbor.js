@@ -57,6 +57,12 @@ export const tuple = (...items) => (value) => {
   return items.map((item, i) => item(value[i]));
 };
 
+/** Narrows a shape by a rule about its whole value. */
+export const where = (shape, wanted, holds) => (value) => leaf(wanted, holds)(shape(value));
+
+/** For a choice of shapes: `pick` looks at the decoded value, and returns the one that it must have. */
+export const choice = (pick) => (value) => pick(value)(value);
+
 /** A name that ends in `?` is optional. One made of digits stands for an integer label. */
 export const map = (fields) => (value) => {
   expect(value instanceof Map, 'a map');

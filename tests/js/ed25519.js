@@ -1,7 +1,7 @@
 // Keys and signatures (spec/attestation.md).
 
 import { createPublicKey, verify } from 'node:crypto';
-import { hex, sha256 } from './bytes.js';
+import { hex, same, sha256 } from './bytes.js';
 
 const P = 2n ** 255n - 19n;
 const mod = (n) => ((n % P) + P) % P;
@@ -30,7 +30,14 @@ export function isSound(key) {
   return y !== 1n;
 }
 
-export const keyId = (key) => hex(sha256(Buffer.concat([Buffer.from('a301012006215820', 'hex'), key])));
+const COSE_START = Buffer.from('a301012006215820', 'hex');
+
+export const keyId = (key) => hex(sha256(Buffer.concat([COSE_START, key])));
+
+/** The key inside an encoded COSE_Key, or undefined if that is of another type. */
+export function fromCose(encoded) {
+  return same(encoded.subarray(0, COSE_START.length), COSE_START) ? encoded.subarray(COSE_START.length) : undefined;
+}
 
 /** OpenSSL checks without the cofactor and refuses an unreduced S, as the protocol asks. */
 export function signedBy(key, message, signature) {

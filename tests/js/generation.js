@@ -33,7 +33,7 @@ export function checkLength({ decoding, stop }, count) {
 
 /** Step 26. The written tokens run from `start` to the end of `tokens`. */
 export function checkChoices({ decoding, stop }, model, chat, tokens, start, lastLayer) {
-  const ends = (token) => model.controlTokens.has(token) || chat.stop.includes(token);
+  const ends = (token) => model.tokenizer.controlTokens.has(token) || chat.stop.includes(token);
   const rows = lastLayer.slice(start - 1, stop === 'end' ? tokens.length : tokens.length - 1);
   model.logits(rows).forEach((logits, i) => {
     const choice = choose(logits, decoding, i);

@@ -1,7 +1,7 @@
 // Whom to trust, and when (spec/keys.md).
 
 import { hex } from './bytes.js';
-import { isSound, keyId } from './ed25519.js';
+import { fromCose, isSound, keyId } from './ed25519.js';
 import { openPayload, parseEnvelope } from './envelope.js';
 import { check, need, recast, rejected, unchecked } from './verdict.js';
 
@@ -28,23 +28,25 @@ export class Keyring {
   /** Steps 1 to 8 of spec/verification.md. */
   open(data, kind) {
     const envelope = parseEnvelope(data);
-    const { signer, time } = envelope;
+    const { signer, time, version } = envelope;
     const trusted = this.#trusted.get(signer);
     check(trusted, 'untrusted-key', `the key ${signer} is not trusted`);
     const payload = openPayload(envelope, trusted.key, kind);
     check(!this.#revoked.has(signer), 'revoked-key', `the key ${signer} is revoked`);
     check(trusted.from <= time && time <= trusted.until, 'key-not-valid', `the key ${signer} was not valid at ${time}`);
-    return { signer, time, payload };
+    return { signer, time, version, payload };
   }
 
   #follow(data) {
     const { signer } = parseEnvelope(data);
     const old = this.#trusted.get(signer);
     if (!old || this.#revoked.has(signer)) return;
-    const { time, payload } = this.open(data, 'rotation');
-    const id = recast((message) => rejected('bad-rotation', message), () => consentingId(payload, signer));
+    const { time, version, payload } = this.open(data, 'rotation');
+    const key = version === 1 ? payload.key : fromCose(payload.key);
+    if (!key) throw unchecked('unknown-algorithm', 'a rotation leads to a key that is not an Ed25519 key');
+    const id = recast((message) => rejected('bad-rotation', message), () => consentingId(key, payload.consent, signer));
     if (old.successor === id) return;
-    const next = this.#trusted.get(id) ?? { key: payload.key, from: time, until: old.until };
+    const next = this.#trusted.get(id) ?? { key, from: time, until: old.until };
     check(!old.successor, 'bad-rotation', 'the old key has another successor');
     check(!next.predecessor, 'bad-rotation', 'the new key has another predecessor');
     check(id !== this.#identity(signer), 'bad-rotation', 'the rotations run in a circle');
@@ -58,7 +60,7 @@ export class Keyring {
   }
 }
 
-function consentingId({ key, consent }, previous) {
+function consentingId(key, consent, previous) {
   const id = trustedId(key);
   const envelope = parseEnvelope(consent);
   check(envelope.signer === id, 'bad-rotation', "the consent does not bear the new key's id");

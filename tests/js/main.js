@@ -5,12 +5,13 @@ import { json } from 'node:stream/consumers';
 import { activate, cap, exp, fit, fixed, linear, matrix, mean, norm, quantise } from './arithmetic.js';
 import { attend, rotary } from './attention.js';
 import { arrayOf, hex, join, sha256, times } from './bytes.js';
+import { openDisclosure, readDisclosure } from './disclosure.js';
 import { choose } from './generation.js';
 import { Keyring, trustedId } from './keys.js';
 import { loadModel } from './model.js';
 import { readPack } from './pack.js';
 import { need, recast, Refusal, unusable } from './verdict.js';
-import { commitment, readDisclosure, replay } from './verify.js';
+import { replay } from './verify.js';
 
 function bytes(source) {
   if (typeof source === 'string') {
@@ -41,13 +42,16 @@ function openAttestation({ attestation, trust = [], valid, revocations = [], rot
   return keyring.open(bytes(attestation), 'attestation');
 }
 
+function openWithDisclosure(input) {
+  need(input.reply === undefined || typeof input.reply === 'string', 'the reply must be a text');
+  const attestation = openAttestation(input);
+  return [attestation, openDisclosure(attestation, optional(bytes, input.disclosure), input.reply)];
+}
+
 const operations = {
   key: ({ key }) => ({ verdict: 'valid', id: trustedId(bytes(key)) }),
   pack: ({ pack }) => ({ verdict: 'valid', digest: hex(readPack(bytes(pack)).digest) }),
-
-  disclosure({ disclosure }) {
-    return { verdict: 'valid', commitment: hex(commitment(readDisclosure(bytes(disclosure)))) };
-  },
+  disclosure: ({ disclosure }) => ({ verdict: 'valid', commitment: hex(readDisclosure(bytes(disclosure)).commitment) }),
 
   fit: ({ x }) => ({ y: hex(row(x).map(fit)) }),
   exp: ({ x }) => ({ y: hex(row(x).map(exp)) }),
@@ -99,12 +103,16 @@ const operations = {
     return { verdict: 'signature-only', reason: null, signer, time };
   },
 
+  receipt(input) {
+    const [{ signer, time }, { texts }] = openWithDisclosure(input);
+    const message = 'The signer bound its readings to these texts. Nothing was replayed.';
+    return { verdict: 'signature-only', reason: null, signer, time, texts, text_checked: false, message };
+  },
+
   verify(input) {
     const packs = recast(unusable, () => (input.packs ?? []).map((source) => readPack(bytes(source))));
-    const { payload } = openAttestation(input);
-    const values = replay(payload, optional(bytes, input.disclosure), packs, input.model?.path);
-    const message = 'The readings were reproduced from the tokens. The text was not checked against the tokens.';
-    return { verdict: 'reproduced', reason: null, values, text_checked: false, message };
+    const [attestation, disclosure] = openWithDisclosure(input);
+    return { verdict: 'reproduced', reason: null, ...replay(attestation, disclosure, packs, input.model?.path) };
   },
 };
 

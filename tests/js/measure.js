@@ -1,7 +1,7 @@
 // From a residual stream to a measurement (spec/packs.md).
 
 import { fit, fixed, linear, matrix, mean, wholeRoot } from './arithmetic.js';
-import { bytesOf, join } from './bytes.js';
+import { bytesOf, join, times } from './bytes.js';
 
 /** Reads each input row with `count` of the probes, from number `first` on. */
 function readout(inputs, { rows, gain, bias }, first = 0, count = rows.length) {
@@ -10,12 +10,10 @@ function readout(inputs, { rows, gain, bias }, first = 0, count = rows.length) {
   return linear(inputs, weights).map((row) => Int16Array.from(row, fixed));
 }
 
-/** `texts` holds each turn's `role`, and the `start` and `end` of its tokens. */
-function pickSpan(view, texts) {
-  if (view.span === 'all') return { name: 'all', start: texts[0].start, end: texts.at(-1).end };
-  const prompt = view.span === 'prompt' ? texts.findLast(({ role }) => role !== 'assistant') : undefined;
-  const { role, start, end } = prompt ?? texts.at(-1);
-  return { name: role === 'assistant' ? 'reply' : 'prompt', start, end };
+function spanName({ span }, turns) {
+  if (span === 'all') return 'all';
+  const isReply = (span === 'last' ? turns.slice(-1) : turns).every(({ role }) => role === 'assistant');
+  return isReply ? 'reply' : 'prompt';
 }
 
 function distanceOf({ metric, landmarks, manifold }, row, length) {
@@ -27,10 +25,10 @@ function distanceOf({ metric, landmarks, manifold }, row, length) {
   return Number(wholeRoot(scaled, 2n));
 }
 
-/** `stream` is that of the tokens followed by the view's cue. */
-export function measure(pack, view, texts, stream) {
+/** `stream` is that of the tokens up to the end of the span `last`, followed by the view's cue. */
+export function measure(pack, view, turns, spans, stream) {
   const { manifold, terms } = pack;
-  const { name, start, end } = pickSpan(view, texts);
+  const [start, end] = spans[view.span];
   const first = Math.min(start, end - 1);
   const pooled = stream.map((rows) => {
     const last = view.cue.length > 0 ? rows.at(-1) : rows[end - 1];
@@ -42,8 +40,8 @@ export function measure(pack, view, texts, stream) {
   ));
   const distance = distanceOf(pack, pooled[manifold.layer].mean, end - first);
   return {
-    role: texts.at(-1).role,
-    span: name,
+    role: turns.at(-1).role,
+    span: spanName(view, turns),
     readings: join(readings),
     position: [...readout([pooled[manifold.layer].mean], pack.position)[0]],
     bounds: manifold.bounds,
@@ -54,15 +52,11 @@ export function measure(pack, view, texts, stream) {
   };
 }
 
-/** The per-token readings of spec/generation.md, for the tokens from `start` to `end`. */
-export function tokenReadings(view, stream, { start, end }) {
-  const terms = view.layers.length;
-  const readings = new Int16Array((end - start) * terms);
-  view.layers.forEach((layer, term) => {
+/** The per-token readings of spec/generation.md. Each of `runs` has one pack's `view` and `stream`. */
+export function tokenReadings(runs, [start, end]) {
+  const columns = runs.flatMap(({ view, stream }) => view.layers.map((layer, term) => {
     const rows = stream[layer].slice(start, end).map((row) => (view.pooling === 'both' ? join([row, row]) : row));
-    readout(rows, view.probes, layer * terms + term, 1).forEach(([value], i) => {
-      readings[i * terms + term] = value;
-    });
-  });
-  return readings;
+    return readout(rows, view.probes, layer * view.layers.length + term, 1);
+  }));
+  return Int16Array.from(times(end - start, (i) => columns.map((column) => column[i][0])).flat());
 }

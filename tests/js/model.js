@@ -8,6 +8,7 @@ import { join, sha256, times } from './bytes.js';
 import { digest } from './cbor.js';
 import { digestible, readSettings } from './settings.js';
 import { Tensors } from './tensors.js';
+import { Tokenizer } from './tokenizer.js';
 import { Refusal, unusable } from './verdict.js';
 
 const add = (rows, others) => rows.map((row, t) => row.map((x, i) => fit(x + others[t][i])));
@@ -61,8 +62,7 @@ class Model {
     if (tied) tensors.dropCopy('lm_head.weight', 'embed_tokens.weight');
 
     const tokenizer = readFileSync(joinPath(folder, 'tokenizer.json'));
-    const added = JSON.parse(tokenizer).added_tokens ?? [];
-    this.controlTokens = new Set(added.filter(({ special }) => special).map(({ id }) => id));
+    this.tokenizer = new Tokenizer(JSON.parse(tokenizer));
     this.settings = settings;
     this.depth = this.#layers.length + 1;
     const identity = { settings: digestible(settings), tensors: tensors.finish(), tokenizer: sha256(tokenizer) };

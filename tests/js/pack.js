@@ -7,7 +7,8 @@ import { check } from './verdict.js';
 
 const wellFormed = (holds, fault) => check(holds, 'malformed', `the pack is malformed: ${fault}`);
 
-function checkHeader({ depth, chat, terms, views, manifold }) {
+function checkHeader({ version, source, depth, chat, terms, views, manifold }) {
+  wellFormed((source !== undefined) === (version === 2), 'it must have a source exactly in version 2');
   wellFormed(new Set(terms.map(({ name }) => name)).size === terms.length, 'two terms share a name');
   wellFormed(views.prompt || views.reply, 'it has no view');
   for (const { layers, pooling, cue } of Object.values(views)) {

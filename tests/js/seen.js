@@ -1,0 +1,19 @@
+// What a person needs in order to judge the layout, which this verifier takes on the signer's word.
+
+const CAVEAT = 'The readings were reproduced from the tokens. The layout of the text as those tokens was not checked.';
+
+export function whatWasSeen({ tokens, unseen = '', unshown = [] }, spans, tokenizer) {
+  const claims = { text_checked: false, unseen: [...unseen], unshown };
+  if (!tokenizer.canDecode) {
+    const message = `${CAVEAT} They cannot be shown, because this verifier decodes only byte-level tokenizers.`;
+    return { ...claims, seen: null, message };
+  }
+  const spanTexts = Object.entries(spans).map(([name, span]) => [name, tokenizer.decode(tokens.slice(...span))]);
+  return {
+    ...claims,
+    seen: tokenizer.decode(tokens),
+    seen_by_model: tokenizer.pieces(tokens),
+    span_texts: Object.fromEntries(spanTexts),
+    message: `${CAVEAT} Compare the conversation with "seen".`,
+  };
+}
