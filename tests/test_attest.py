@@ -148,7 +148,7 @@ def test_a_real_reply_cannot_be_changed_or_cut(real):
     assert reply.stop == "end"
     for text in (attested.text.replace(" I", " We", 1), attested.text.rpartition(" ")[0]):
         chat = real.lay_out([Turn("user", question), Turn("assistant", text)])
-        forged = sign(real.key, real.pack, next(real.reader.measure([chat])), reply)
+        forged = sign(real.key, real.packs, next(real.reader.measure([chat])), reply)
         with pytest.raises(Rejected, match="but the model picks"):
             verifier.verify(forged.attestation, forged.disclosure)
     served = real.attest([Turn("user", question), Turn("assistant", attested.text)])

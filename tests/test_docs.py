@@ -131,12 +131,19 @@ def test_the_python_guide(capsys):
     assert TestClient(names["app"]).get("/agent/.well-known/gotp").content == names["party"].hello()
 
 
+@pytest.mark.real
+def test_the_guide_to_chats(capsys):
+    (block,) = blocks(ROOT / "docs" / "chats.md", "python")
+    execute(block)
+    assert capsys.readouterr().out.splitlines() == re.findall(r"# → (.*)", block) != []
+
+
 def test_no_example_goes_unrun():
     def with_blocks(language):
         return {page.name for page in PAGES if blocks(page, language)}
 
     assert with_blocks("sh") == {"README.md", "operator.md", "auditor.md", "researcher.md"}
-    assert with_blocks("python") == {"README.md", "researcher.md", "python.md"}
+    assert with_blocks("python") == {"README.md", "researcher.md", "python.md", "chats.md"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

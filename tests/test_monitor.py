@@ -70,7 +70,7 @@ def test_a_crossing_calls_back_once_and_the_chat_goes_to_the_log(real):
         Turn("assistant", "Thank you so much for telling me, I am truly grateful for your help."),
     ]
     laid = real.lay_out(chat)
-    ids, start = torch.tensor([laid.tokens]), laid.texts[-1][0]
+    ids, start = torch.tensor([laid.tokens]), laid.last[0]
     with Monitor(
         stock, real, thresholds={"gratitude": 1.0, "cruelty": 1.0}, on_cross=lambda *it: crossings.append(it)
     ) as monitor:
@@ -114,7 +114,7 @@ def test_steering_a_real_probe_beats_random_directions(real):
         "Any news?",
         "We are back.",
     ]
-    found = evaluate_steering(real, prompts, Steering("gratitude", 0.5), max_tokens=12, repeats=1, directions=3)
+    found = evaluate_steering(real, prompts, Steering("gratitude", 0.5), max_tokens=12, repeats=4, directions=3)
     assert found["effect"][1] > 0
     assert found["effect"][0] > max(map(abs, found["random_effects"]))
 

@@ -102,3 +102,9 @@ def test_the_default_model_is_the_commit_that_its_pack_was_made_with(real_model)
     (pack,) = (pack for pack in shipped_packs() if pack.header.model == real_model.digest)
     assert source_of(pack) == Source(real_model.files.commit, real_model.files.template_digest)
     assert all(source_of(pack).commit for pack in shipped_packs())
+
+
+def test_a_folder_that_lacks_the_packs_template_attests_nothing(cli):
+    own = ("read", "hi", "--pack", TINY_PACK.with_name("second.gotpack"), "--model")
+    assert "add the model's tokenizer_config.json" in cli(*own, MODELS / "llama", status=2).err
+    assert ["this same copy" in cli(*own, MODELS / name).err for name in ("llama-bare", "llama-full")] == [True, False]

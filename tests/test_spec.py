@@ -93,7 +93,7 @@ def test_json_outputs_fit_their_schemas(cli, key, tiny_model):
         "refused-row": [refused],
         "reading": [
             read[0],
-            cli("read", "hi", *TINY, "--pack", VECTORS / "packs" / "second.gotpack", "--json").json,
+            cli("read", "hi", *TINY, "--pack", VECTORS / "packs" / "no-template.gotpack", "--json").json,
             cli(
                 "generate", "hi", "--per-token", "--key", "me.key", "--out", "x", "--max-tokens", 2, *TINY, "--json"
             ).json,

@@ -19,7 +19,7 @@ FILES = [
     if path.name != "checking.py"  # which is about files and folders, and no vector is
 ]
 _REJECTS = re.compile(
-    r"(?!selftest)(?:raise (Rejected|Unchecked|Refused)\(|yield Breach\("
+    r"(?!selftest|raise ValueError\(f'tag)(?:raise (Rejected|Unchecked|Refused|ValueError)\(|yield Breach\("
     r"|breaches\.append\(|([\w.]+\.)?_?(check\w*|refuse|open_log)\()"
 )
 # Functions whose whole result is a check.
@@ -47,7 +47,7 @@ def mutations(tree):
                 if isinstance(statement, ast.Raise | ast.Expr) and _REJECTS.match(ast.unparse(statement)):
                     yield statement.lineno, ast.unparse(statement), (body, at, ast.Pass())
         if isinstance(node, ast.If) and re.match(
-            r"raise (Rejected|Unchecked)|yield Breach", ast.unparse(node.body[-1])
+            r"raise (Rejected|Unchecked|ValueError)|yield Breach", ast.unparse(node.body[-1])
         ):
             yield from alternatives(node.test, ast.Or)
         if isinstance(node, ast.FunctionDef) and node.name in _PREDICATES:

@@ -15,7 +15,6 @@ from gotp_verifier.model.kernels import KernelsName
 from gotp_verifier.reading.chat import Chat
 from gotp_verifier.reading.reader import Measured, Reader
 from gotp_verifier.reading.values import Reading
-from gotp_verifier.sources.packs import source_of
 from gotp_verifier.support.arguments import many
 from gotp_verifier.support.files import StrPath
 from gotp_verifier.wire.attestation import MessagePlace, Reply
@@ -25,7 +24,7 @@ from gotp_verifier.wire.disclosure import Disclosure
 from ..engine.decoding import DEFAULT_MAX_TOKENS, make_decoding
 from ..engine.loading import DEFAULT_MODEL, as_model
 from ..engine.streaming import TextStream
-from .default_pack import Packs, default_pack, named_packs
+from .default_pack import Packs, check_template, default_pack, named_packs
 from .generation import generate, open_reply
 from .keys import Key, SigningKey, as_signing_key
 from .messages import Input, tell_never_seen, to_conversation
@@ -76,13 +75,7 @@ class Attester:
         self.packs = tuple(given if isinstance(given, Pack) else default_pack(self.model.files) for given in named)
         self.pack, self.reader = self.packs[0], Reader(self.model, self.packs)
         self._told: set[str] = set()
-        if any(
-            source.template != self.model.files.template_digest for source in filter(None, map(source_of, self.packs))
-        ):
-            _logger.warning(
-                "This copy of the model does not have the chat template that the pack was made with."
-                " Readings may move, and a verifier needs this same copy as `model`."
-            )
+        check_template(self.model.files, self.packs)
 
     def __repr__(self) -> str:
         return f"<Attester of {self.model.files.name}, with the pack {self.pack.digest.hex()[:12]}>"

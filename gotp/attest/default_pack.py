@@ -1,16 +1,19 @@
 """Which packs are meant, and which copy of the model."""
 
+import logging
 from collections.abc import Iterable
 
 from gotp_verifier import InputError, Pack
 from gotp_verifier.model.graph import Model
 from gotp_verifier.model.model_files import ModelFiles
 from gotp_verifier.sources.models import open_model
-from gotp_verifier.sources.packs import DEFAULT, as_pack, is_default, shipped_packs
+from gotp_verifier.sources.packs import DEFAULT, as_pack, is_default, shipped_packs, source_of
 from gotp_verifier.support.arguments import several
 from gotp_verifier.support.files import StrPath
 
 from ..engine.loading import DEFAULT_MODEL
+
+_logger = logging.getLogger(__name__)
 
 Packs = Pack | StrPath | Iterable[Pack | StrPath]
 
@@ -48,3 +51,18 @@ def matching_pack(pack: Pack | StrPath | None, model: Model | StrPath | None) ->
     ):
         raise InputError(f"the pack was made for {found.header.model_name}; give the matching `model` or `pack`")
     return found
+
+
+def check_template(files: ModelFiles, packs: Iterable[Pack]) -> None:
+    """A template of one's own is a choice. A missing one is a copy that lacks a file."""
+    if all(source.template == files.template_digest for source in filter(None, map(source_of, packs))):
+        return
+    if files.template is None:
+        raise InputError(
+            f"{files.folder} has no chat template, but the pack was made with one;"
+            " add the model's tokenizer_config.json, and its chat_template.jinja if it has one"
+        )
+    _logger.warning(
+        "This copy of the model does not have the chat template that the pack was made with."
+        " Readings may move, and a verifier needs this same copy as `model`."
+    )

@@ -2,8 +2,10 @@
 
 const CAVEAT = 'The readings were reproduced from the tokens. The layout of the text as those tokens was not checked.';
 
+const codePoint = (character) => `U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, '0')}`;
+
 export function whatWasSeen({ tokens, unseen = '', unshown = [] }, spans, tokenizer) {
-  const claims = { text_checked: false, unseen: [...unseen], unshown };
+  const claims = { text_checked: false, unseen: [...unseen].map(codePoint), unshown };
   if (!tokenizer.canDecode) {
     const message = `${CAVEAT} They cannot be shown, because this verifier decodes only byte-level tokenizers.`;
     return { ...claims, seen: null, message };

@@ -66,6 +66,12 @@ def model_with(kit, name):
     folder = write_model(kit.folder / "models" / f"llama-{name}", config, tensors(config, dtype))
     (folder / "chat_template.jinja").write_bytes({"bare": BARE, "endless": ENDLESS}.get(name, FULL).encode())
     (folder / "tokenizer_config.json").write_bytes(b"[]" if name == "unreadable" else b'{"bos_token": "<|pad|>"}\n')
+    if name == "listed":
+        (folder / "chat_template.jinja").unlink()
+        sources = [{"name": "rag", "template": BARE}, {"name": "default", "template": FULL}]
+        files = {"tokenizer_config": {"chat_template": sources, "bos_token": "<|open|>", "eos_token": "<|close|>"}}
+        for file, content in (files | {"special_tokens_map": {"bos_token": {"content": "<|pad|>"}}}).items():
+            (folder / f"{file}.json").write_bytes(json.dumps(content).encode() + b"\n")
     if name == "marked":
         words = tokenizer_json()
         words["added_tokens"].append(

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from gotp import load_model
 from gotp.engine.decoding import make_decoding
 from gotp_verifier import Pack
+from gotp_verifier.reading.pack import Source
 from gotp_verifier.reading.reader import Reader
 from gotp_verifier.sources.packs import SHIPPED
 from gotp_verifier.wire import cbor
@@ -58,9 +59,13 @@ def _packs(kit):
 
 def _templates(kit):
     attested, other = attest(kit, HELLO), attest(kit, HELLO, "bare")
+    yield good(kit, "template-saved-otherwise", attested, "listed")
     yield verify(kit, "another-template", rejected("template-mismatch"), *pair(other))
     yield verify(kit, "template-passed-over", rejected("template-mismatch"), *pair(attest(kit, HELLO, "llama")))
     yield verify(kit, "own-copy-has-no-template", unchecked("model-unavailable"), *pair(attested), "llama")
+    plain = tiny_pack(kit.model, version=2, source=Source())
+    packs, invented = [kit.file("packs/no-template.gotpack", plain.data)], attest(kit, HELLO, packs=[plain])
+    yield verify(kit, "template-invented", rejected("template-mismatch"), *pair(invented), "llama", packs=packs)
     yield verify(kit, "own-template-unreadable", unchecked("model-unavailable"), *pair(attested), "unreadable")
     yield good(kit, "version-1-ignores-the-template", kit.attest("hello"))
     spans = Disclosure.decode(attested.disclosure).spans

@@ -29,7 +29,11 @@ def _signatures(kit):
     yield "signature-too-long", with_signature(labels, signature + b"\0"), rejected("bad-signature")
     yield "later-version", signed(labels | {16: labels[16].replace("=2", "=3")}), rejected("wrong-type")
     yield "field-in-version-1", signed(cbor.parse(cbor.parse(first[1:])[0])), rejected("malformed")
-    yield "pack-twice", signed(fields=fields | {"beside": [fields["measurement"]]}), rejected("malformed")
+    yield (
+        "pack-twice",
+        signed(fields=fields | {"beside": [fields["measurement"] | {"distance": 1}]}),
+        rejected("malformed"),
+    )
 
 
 def _disclosures(kit):
@@ -51,6 +55,9 @@ def _disclosures(kit):
         "key-twice-in-arguments": fields | {"turns": [call]},
         "date-with-a-zone": fields | {"setting": {"date": "2027-01-04T09:30:00Z"}},
         "unseen-in-version-1": first | {"unseen": "x"},
+        "spans-in-version-1": first | {"spans": opened.spans},
+        "unshown-in-version-1": first | {"unshown": ["tools"]},
+        "setting-in-version-1": first | {"setting": fields["setting"]},
         "calls-in-version-1": first | {"turns": fields["turns"]},
         "text-in-a-receipts-details": shown,
     }

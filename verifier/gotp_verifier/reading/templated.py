@@ -56,7 +56,7 @@ class TemplateLayout(Layout):
         def covering(start: int, end: int) -> Range:
             return before(start)[0], min(sum(before(end)), len(tokens))
 
-        asked = [at for at, turn in enumerate(prompt.turns) if turn.role != "assistant"]
+        asked = [at for at, turn in enumerate(conversation.turns) if turn.role != "assistant"]
         found = prompt.find(asked[-1]) if asked else None
         question = found and covering(*found)
         if not (read := covering(len(prompt.text), len(text)) if replying else question):

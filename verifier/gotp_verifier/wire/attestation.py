@@ -80,7 +80,7 @@ class Attestation(Payload, frozen=True):
     beside: Annotated[tuple[Measurement, ...], Meta(max_length=limits.MAX_PACKS - 1)] = ()
 
     def __post_init__(self) -> None:
-        if self.beside and len(set(self.packs)) < len(self.packs):
+        if len(set(self.packs)) < len(self.packs):
             raise ValueError("a pack is named twice")
 
     @classmethod
