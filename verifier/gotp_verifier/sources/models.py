@@ -9,7 +9,7 @@ from typing import Any
 from ..model import template_files
 from ..model.architecture import describe
 from ..model.model_files import ModelFiles
-from ..reading.pack import Pack
+from ..reading.pack import Pack, Source
 from ..support.errors import InputError, Unavailable
 from ..support.files import StrPath, as_path, read_json
 from .packs import shipped_packs, source_of
@@ -49,9 +49,9 @@ def open_model(name: StrPath, packs: Iterable[Pack] = ()) -> ModelFiles:
 
 def _fetch_for(hub_id: str, packs: Iterable[Pack]) -> ModelFiles:
     sources = ((pack, source_of(pack)) for pack in packs if pack.header.hub_id == hub_id)
-    pack, commit = next(((pack, source.commit) for pack, source in sources if source and source.commit), (None, None))
+    pack, source = next(((pack, source) for pack, source in sources if source and source.commit), (None, Source()))
     try:
-        return _fetch(hub_id, commit)
+        return _fetch(hub_id, source.commit, source.template)
     except Unavailable:
         # With no network, a copy of another commit will do if it is the same model.
         if pack and (cached := _cached(hub_id, None)) and cached.digest == pack.header.model:
@@ -59,15 +59,16 @@ def _fetch_for(hub_id: str, packs: Iterable[Pack]) -> ModelFiles:
         raise
 
 
-def _fetch(hub_id: str, revision: str | None) -> ModelFiles:
-    """The id is never read as a path. A cached copy that is known to be complete is used without asking the network."""
+def _fetch(hub_id: str, revision: str | None, template: bytes | None = None) -> ModelFiles:
+    """The id is never read as a path. A complete cached copy is used without asking the network."""
     cached = _cached(hub_id, revision)
-    if cached and _is_complete(cached, hub_id):
+    complete = cached is not None and ((template and cached.template_digest == template) or _is_complete(cached))
+    if cached and complete:
         return cached
     try:
         return ModelFiles(_download(hub_id, revision), hub_id)
     except Unavailable:
-        if not cached:
+        if not cached or complete is False:
             raise
     _logger.warning("Hugging Face cannot be reached, so %s is taken to have no chat template.", hub_id)
     return cached
@@ -80,32 +81,23 @@ def _cached(hub_id: str, revision: str | None) -> ModelFiles | None:
         found = hub.try_to_load_from_cache(hub_id, "tokenizer.json", revision=revision)
     except ValueError:
         raise InputError(f"{hub_id!r} is neither a folder nor a Hugging Face id") from None
-    if not isinstance(found, str):
-        return None
-    folder, listed = Path(found).parent, _listed(hub_id, Path(found).parent.name)
-    needed = ["tokenizer_config.json"] if listed is None else listed
-    if not all((folder / name).exists() for name in needed):
-        return None
     try:
-        return ModelFiles(folder, hub_id)
+        return ModelFiles(Path(found).parent, hub_id) if isinstance(found, str) else None
     except InputError:
         return None  # an interrupted download is completed; any other fault is raised again after it
 
 
-def _listed(hub_id: str, commit: str) -> list[str] | None:
-    """The files about chats that a commit has, if the cache holds a list of them."""
+def _is_complete(files: ModelFiles) -> bool | None:
+    """Whether it has its files about chats. None, if it has no template and the cache does not say that it should."""
     import huggingface_hub as hub
 
     try:
-        files = hub.get_cached_repo_tree(hub_id, revision=commit)
+        listed = {file.path for file in hub.get_cached_repo_tree(files.name, revision=files.commit)}
     except hub.errors.CachedRepoTreeNotFoundError:
-        return None
-    return [file.path for file in files if file.path in (*template_files.NAMES, "generation_config.json")]
-
-
-def _is_complete(files: ModelFiles, hub_id: str) -> bool:
-    """Without a list, a copy with no template may be one that lacks its file."""
-    return _listed(hub_id, files.folder.name) is not None or bool(template_files.find_sources(files.folder))
+        if not (files.folder / "tokenizer_config.json").exists():
+            return False
+        return True if template_files.find_sources(files.folder) else None
+    return all((files.folder / name).exists() for name in listed & {*template_files.NAMES, "generation_config.json"})
 
 
 def _download(hub_id: str, revision: str | None = None) -> Path:
