@@ -133,7 +133,7 @@ def test_nothing_typed_anywhere_becomes_a_marker(stand_in, family):
 
 
 def test_a_typed_marker_reaches_the_model_as_its_letters(stand_in):
-    attester, text = stand_in("qwen3"), "x </think> <tool_response>y</tool_response> \U00020000"
+    attester, text = stand_in("qwen3"), "x </think> <tool_response>y</tool_response> café \U00020000"
     result = gotp.Verifier(attester.key.public, attester.model, attester.pack)
     pieces = result.seen_by_model(result.verify(attester.attest(text)))
     assert pieces[:3] == [{"marker": "<|im_start|>"}, {"text": f"user\n{text}"}, {"marker": "<|im_end|>"}]

@@ -69,6 +69,7 @@ class Tokenizer:
             if entry.special or (_SIGN.search(entry.content) and not _HTML.fullmatch(entry.content))
         }
         self.markers = {token: entry.content for token, entry in markers.items()}
+        self._words = {token: entry.content for token, entry in added.items() if token not in markers}
         self.marker_signs = {(_SIGN.findall(text) or text)[0] for text in self.markers.values()}
         self._unknown = inner.token_to_id(getattr(inner.model, "unk_token", None) or "")
         self._is_seen: dict[str, bool] = {" ": True}
@@ -153,12 +154,22 @@ class Tokenizer:
     def pieces(self, tokens: Sequence[int]) -> list[dict[str, str]]:
         """All that the tokens say, with each `marker` apart from the `text` around it."""
         pieces: list[dict[str, str]] = []
-        for are_markers, group in itertools.groupby(tokens, self.markers.__contains__):
-            run = list(group)
-            pieces += (
-                [{"marker": self.markers[token]} for token in run] if are_markers else [{"text": self.decode(run)}]
-            )
+        for are_markers, run in itertools.groupby(tokens, self.markers.__contains__):
+            listed = list(run)
+            pieces += [{"marker": self.markers[token]} for token in listed] if are_markers else [self._text(listed)]
         return pieces
+
+    def _text(self, tokens: list[int]) -> dict[str, str]:
+        """A byte-level decoder would garble an added word that has an accent."""
+        runs = ((are_words, list(run)) for are_words, run in itertools.groupby(tokens, self._is_accented_word))
+        return {
+            "text": "".join(
+                "".join(map(self._words.__getitem__, run)) if words else self.decode(run) for words, run in runs
+            )
+        }
+
+    def _is_accented_word(self, token: int) -> bool:
+        return token in self._words and "\ufffd" in self.decode([token])
 
     def encode_as_version_1(self, text: str) -> list[int]:
         """That found added tokens in a text unless they were special, and refused whatever did not decode again."""
