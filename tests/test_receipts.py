@@ -143,3 +143,19 @@ def test_what_cannot_be_a_receipt_is_refused(cli, attested, arguments, named):
     gotp.make_receipt(attested, out="theirs")
     assert named in cli("receipt", *arguments, "--out", "other", status=2).err
     assert not list(Path().glob("other*"))
+
+
+def test_reasoning_inside_a_replys_text_is_withheld_too(cli, tiny):
+    whole = "<think>\nSECRET\n</think>\n\nIt ships."
+    gotp.make_receipt(
+        tiny.attest([{"role": "user", "content": "</think>?"}, {"role": "assistant", "content": whole}]), out="theirs"
+    )
+    assert b"SECRET" not in Path("theirs.disclosure").read_bytes()
+    found = cli(*CUSTOMER, "--signature-only", "--reply", "It ships.", "--with-text").json
+    assert [turn["text"] for turn in found["turns"]] == ["</think>?", "It ships."]
+
+
+def test_what_a_person_could_not_see_is_shown_as_an_escape(cli, tiny):
+    tiny.attest("Hi\U000e0061\u200b\xad\ufe01\u3164 é").save("x")
+    shown = cli("verify", "x.gotp", "--trust", "me.pub", *TINY, "--with-text").out
+    assert shown.count(r"Hi\U000e0061\u200b\xad\ufe01\u3164 é") == 2

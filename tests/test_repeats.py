@@ -4,6 +4,7 @@ import gzip
 import json
 import shutil
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from pyarrow import parquet
 
 import gotp
 
-from .conftest import RELEASES, logged_texts, words, write_lines
+from .conftest import RELEASES, TINY, logged_texts, words, write_lines
 
 MARKS = {
     "id": lambda at: {"id": f"u{at}", "timestamp": at},
@@ -108,7 +109,7 @@ def test_a_first_release_log_that_two_files_filled_at_once(take):
     take("both.jsonl", [text for pair in zip(ours, theirs) for text in pair])
     with closing(sqlite3.connect("log.db")) as database:
         database.executescript(
-            "DROP TABLE files; DROP TABLE rows; DROP TABLE beside;"
+            "DROP TABLE files; DROP TABLE rows; DROP TABLE beside; DROP TABLE erased_words;"
             " UPDATE private SET source = randomblob(32); PRAGMA user_version = 1"
         )
     rotated = write_lines("ours.jsonl.1", [{"text": text} for text in (*ours[-3:], *words(20, 2))])
@@ -175,3 +176,51 @@ def test_an_export_of_the_same_chats_doubles_nothing_and_brings_no_erased_one_ba
         (name := Path("b.jsonl")).write_text(text.replace(*changes.get(again, ("", ""))))
     counts = asked(take, name, 3) if again == "another system prompt" else take(name)
     assert counts == gotp.RowCounts(already_there=3, erased=1)
+
+
+def test_an_erased_row_stays_out_of_a_pipe_too(take, monkeypatch):
+    def piped(rows):
+        with write_lines("in.jsonl", rows).open() as file:
+            monkeypatch.setattr(sys, "stdin", file)
+            return take("-")
+
+    piped(rows := [{"id": 1, "text": "SECRET"}, {"text": "PRIVATE"}, {"id": 2, "text": "hi"}])
+    gotp.Log("log.db").erase([0, 1, 2])
+    assert (piped([*rows, {"id": 3, "text": "hi"}]), logged_texts()) == (gotp.RowCounts(attested=1, erased=3), ["hi"])
+
+
+def test_a_row_that_goes_on_from_an_erased_conversation_is_refused_until_that_is_forgotten(take):
+    chat = [{"role": "user", "content": "SECRET"}, {"role": "assistant", "content": "Noted."}]
+    take(write_lines("in.jsonl", [{"messages": chat}]))
+    gotp.Log("log.db").erase(0)
+    write_lines("in.jsonl", [{"messages": [*chat, {"role": "user", "content": "Thanks."}]}, {"text": "hi"}])
+    assert (take("in.jsonl"), b"SECRET" in Path("log.db").read_bytes()) == (gotp.RowCounts(1, 0, 1), False)
+    gotp.Log("log.db").erase(0, forget=True)
+    assert take("in.jsonl").attested == 1
+
+
+@pytest.mark.parametrize("stray", ["My test was positive", "My PIN 1234", "My test was positive, so call"])
+def test_words_that_slip_into_the_id_column_are_never_shown(cli, stray):
+    Path("in.csv").write_text(f"id,text\n1,Dear team\n{stray}\n")
+    ran = cli("read", "--inputs", "in.csv", *TINY, status=0 if "," in stray else 2)
+    assert "My " not in ran.out + ran.err
+
+
+@pytest.mark.parametrize(("mark", "refused"), [("", 1), ("\ufeff", 0)])
+def test_the_second_header_of_a_table_of_one_column_is_no_text(take, mark, refused):
+    Path("in.csv").write_text(f"text\none\n{mark}text\ntwo\n")
+    assert (take("in.csv").refused, logged_texts()) == (refused, ["one", "two"])
+
+
+def test_parquet_with_times_that_python_cannot_hold(take):
+    fine = pyarrow.array([1_700_000_000_123_456_789], pyarrow.timestamp("ns"))
+    message = pyarrow.StructArray.from_arrays(
+        [pyarrow.array(["user"]), pyarrow.array(["hi"]), fine], ["role", "content", "time"]
+    )
+    columns = {
+        "messages": pyarrow.ListArray.from_arrays([0, 1], message),
+        "latency": pyarrow.array([1234567891], pyarrow.duration("ns")),
+        "date": pyarrow.array([3_000_000], pyarrow.date32()),
+    }
+    parquet.write_table(pyarrow.table(columns), "in.parquet")
+    assert (take("in.parquet").refused, logged_texts()) == (0, ["hi"])

@@ -269,3 +269,31 @@ def test_a_label_is_named_at_any_depth():
     path = write_lines("in.jsonl", [{"source": "web", "request": {"messages": [ASK]}, "response": response}])
     (item,) = read_items(path, None, ())
     assert sorted(item.unread) == ["category", "notes", "source"]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"chat_template_kwargs": {"enable_thinking": False}},
+        {"extra_body": {"chat_template_kwargs": {"enable_thinking": False}, "top_k": 9}},
+        {"extra_body": {"enable_thinking": False}},
+        {"enable_thinking": False},
+    ],
+)
+def test_a_templates_variable_is_kept_however_it_was_sent(given):
+    record = {"request": {"messages": [ASK]} | given, "response": COMPLETION}
+    assert to_conversation(record).setting.variables == '{"enable_thinking": false}'
+    with pytest.raises(gotp.InputError, match="passed_on"):
+        to_conversation({"messages": [ASK], "passed_on": given.get("extra_body", given)})
+
+
+def test_a_reply_in_blocks_that_goes_on_from_a_prefill_is_one_text():
+    blocks = [{"type": "text", "text": text} for text in ("or", "th.")]
+    response = {"type": "message", "role": "assistant", "content": blocks}
+    record = {"request": {"messages": [ASK, {"role": "assistant", "content": "N"}]}, "response": response}
+    assert [(turn.role, turn.text) for turn in to_conversation(record).turns] == [ASKED, SAID]
+
+
+def test_a_users_id_is_never_a_message():
+    record = {"user": "cust_8841", "messages": [{"role": "system", "content": "Greet."}, REPLY]}
+    assert [turn.role for turn in to_conversation(record).turns] == ["system", "assistant"]

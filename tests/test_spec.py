@@ -99,7 +99,7 @@ def test_json_outputs_fit_their_schemas(cli, key, tiny_model):
             ).json,
         ],
         "verdict": [
-            *cli("verify", "x.gotp", "me.pub", outcome.save(Path()), *trust, "--trust", "peer.pub", status=1).lines,
+            *cli("verify", "x.gotp", "in.jsonl", outcome.save(Path()), *trust, "--trust", "peer.pub", status=1).lines,
             cli("verify", "x.gotp", "--signature-only", "--trust", "me.pub", "--json").json,
             cli("verify", "x.gotp", "--with-text", *trust).json,
             cli("verify", "x.gotp", "--signature-only", "--with-text", "--trust", "me.pub", "--json").json,

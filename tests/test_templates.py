@@ -322,5 +322,7 @@ def test_the_templates_own_preamble_is_run_once_and_changes_no_bit(kernels, key,
     assert [list(shared.measure(chats)) for _ in range(2)] == [expected] * 2
     assert [next(shared.measure([chat])) for chat in chats] == expected
     assert rows[1] < rows[0] - 15 * len(chats[4:])
-    assert text_of(shared, shared.model.preamble.tokens).endswith("be brief<|close|><|open|>u\n")
+    assert (
+        text_of(shared, shared.model.preamble.tokens) == "<|open|>s\nbe brief<|close|><|open|>u\n<|close|><|open|>a\n"
+    )
     reproduced(shared, shared.generate("hi", 4, per_token=True))

@@ -268,3 +268,11 @@ def test_what_cannot_be_checked_in_a_folder_is_no_pass(cli, tiny, fill):
         "x.bundle": "replayed",
     }
     assert {name: expected[name] in message for name, message in said.items()} == dict.fromkeys(expected, True)
+
+
+def test_a_checkpoint_or_a_key_among_the_files_is_no_accusation(cli, tiny):
+    tiny.attest("hi").save("x")
+    gotp.Log("log.db", tiny.key).checkpoint("held.checkpoint")
+    found = cli("verify", "x.gotp", "held.checkpoint", "me.pub", *TRUST, status=3).lines
+    assert [it["verdict"] for it in found] == ["reproduced", "unchecked", "unchecked"]
+    assert "--checkpoint" in found[1]["message"]

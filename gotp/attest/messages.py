@@ -1,8 +1,9 @@
 """An input as the conversation that is attested. Text is passed on exactly: never trimmed or normalised."""
 
+import itertools
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from gotp_verifier import InputError
 from gotp_verifier.reading.chat import Chat
@@ -50,10 +51,14 @@ def as_conversation(messages: Sequence[ChatMessage], setting: Setting = NO_SETTI
 
 
 def _turn(message: ChatMessage) -> Turn:
-    """Several parts of one kind are joined by line ends, as servers join them."""
+    """Parts are joined by line ends, as servers join them. An assistant's run of texts was written as one."""
+    runs = (
+        list(run) for is_text, run in itertools.groupby(message.parts, lambda part: isinstance(part, str)) if is_text
+    )
+    texts = [("" if message.role == "assistant" else "\n").join(filter(None, cast(list[str], run))) for run in runs]
     return Turn(
         role=message.role,
-        text="\n".join(part for part in message.parts if isinstance(part, str) and part),
+        text="\n".join(filter(None, texts)),
         reasoning="\n".join(part.text for part in message.parts if isinstance(part, Reasoning) and part.text),
         calls=tuple(part for part in message.parts if isinstance(part, Call)),
         answers=message.answers or "",

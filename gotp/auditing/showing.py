@@ -11,12 +11,13 @@ import msgspec
 from gotp_verifier import InputError, Pack, Rejected, VerificationError
 from gotp_verifier.reading.parts import never_seen
 from gotp_verifier.reading.values import Reading
+from gotp_verifier.sources.finding import kind_of
 from gotp_verifier.sources.given import Pair, Stored, stored_bytes, with_disclosure
 from gotp_verifier.sources.library import Library
 from gotp_verifier.sources.models import model_of_pack
 from gotp_verifier.sources.packs import accepted_packs
 from gotp_verifier.support import limits
-from gotp_verifier.support.files import StrPath
+from gotp_verifier.support.files import StrPath, as_path
 from gotp_verifier.trust.claims import open_input
 from gotp_verifier.wire import cose
 from gotp_verifier.wire.attestation import UNIT, Attestation, Reply
@@ -66,6 +67,8 @@ def show(
     """
     attestation, beside = with_disclosure(attestation)
     name, given = "the attestation" if isinstance(attestation, bytes) else attestation, accepted_packs(packs)
+    if not isinstance(attestation, bytes) and (kind := kind_of(as_path(attestation))) not in (None, "attestation"):
+        raise InputError(f"{name} is a {kind}, and only an attestation can be shown; verify it instead")
     try:
         envelope = cose.unseal(stored_bytes(attestation, limits.MAX_SIGNED_BYTES))
         claimed = cose.claimed_payload(envelope, Attestation)

@@ -12,7 +12,7 @@ from gotp_verifier.support.files import StrPath
 from gotp_verifier.wire.conversation import Conversation
 
 from ..attest.messages import Input, as_conversation, tell_unread, to_conversation
-from ..attest.shapes.fields import is_id_or_time
+from ..attest.shapes.fields import is_id_or_time, is_prose
 from ..attest.shapes.records import read_record
 from .lines import Row
 from .records import Format, read_rows
@@ -44,6 +44,8 @@ def _items(row: Row, ignored: Collection[str]) -> list[Item]:
         return [Item(row, record)]
     given = record.get("custom_id", record.get("id"))
     row_id = given if type(given) in (str, int, type(None)) else str(given)
+    # A line break in a table's cell can move words into this column, and errors show it.
+    row_id = None if is_prose(row_id) else row_id
     try:
         chats, unread, setting = read_record(record, ignored)
         marks = sorted(_marks(record))

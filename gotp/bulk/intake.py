@@ -32,6 +32,16 @@ def _digests(sources: Sources, packs: Sequence[Pack], item: Item) -> tuple[bytes
     return sources.words(conversation), sources.exact(conversation, item.marks, item.choice, read_with)
 
 
+def _unless_erased_within(sources: Sources, item: Item) -> Item:
+    """A row that goes on from an erased conversation would bring that back."""
+    if isinstance(item.conversation, InputError):
+        return item
+    if not (erased := sources.erased_with(sources.words_so_far(item.conversation)[:-1])):
+        return item
+    told = f"it starts with the conversation that was erased as entry {erased[0].place:,}"
+    return item._replace(conversation=InputError(f"{told}; to log it even so, erase that entry again with `forget`"))
+
+
 class PipeIntake:
     """Its rows are remembered too, since the file that fed the pipe may be logged later."""
 
@@ -40,7 +50,14 @@ class PipeIntake:
         self._source = self._sources.add(os.fsencode(os.devnull), b"")
 
     def statuses(self, items: Iterable[Item]) -> Iterator[tuple[Item, Status]]:
-        return ((item, "new") for item in items)
+        for item in items:
+            if isinstance(item.conversation, InputError):
+                yield item, "new"
+                continue
+            words, exact = _digests(self._sources, self._packs, item)
+            # With ids of its own, a row that only says the same is new traffic.
+            erased = any(row.exact == exact or not item.marks for row in self._sources.erased_with([words]))
+            yield (item, "erased") if erased else (_unless_erased_within(self._sources, item), "new")
 
     def add(self, batch: list[tuple[Item, Measured]]) -> list[dict[str, Any] | InputError | None]:
         places: list[dict[str, Any] | InputError | None] = []
@@ -97,7 +114,10 @@ class FileIntake:
                     f"{self._path} changed at line {item.row.line} while it was being read; run this again"
                 )
             known = self._known.get(item.position)
-            yield item, "new" if known is None else "erased" if known.erased else "done"
+            if known:
+                yield item, "erased" if known.erased else "done"
+            else:
+                yield _unless_erased_within(self._sources, item), "new"
 
     def add(self, batch: list[tuple[Item, Measured]]) -> list[dict[str, Any] | InputError | None]:
         """None for a row that another process has logged meanwhile."""

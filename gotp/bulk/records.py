@@ -77,7 +77,10 @@ def _line_rows(path: Path, lines: Iterator[Line], format: Format | None) -> Iter
             yield Row(number, fault or {"text": text})
         elif structured:
             if not _NO_DATA.fullmatch(text):
-                yield Row(number, as_record(parse_json(text.removeprefix("data:"))))
+                record = as_record(parse_json(text.removeprefix("data:")))
+                if format is None and isinstance(record, InputError) and not text.lstrip().startswith(("{", "data:")):
+                    record = InputError(f"{record}; if each line is a text, give `format` txt")
+                yield Row(number, record)
         elif text.lstrip().startswith("{") and isinstance(record := as_record(parse_json(text)), dict):
             structured = True
             yield Row(number, record)
@@ -128,16 +131,26 @@ def _parquet(path: Path) -> Iterator[Row]:
         with open_file(path) as file:
             columns = (table := ParquetFile(file)).schema_arrow
             check_columns(path, columns.names)
-            # Python's own times hold no nanoseconds.
-            plain = [
-                column.with_type(pyarrow.string()) if pyarrow.types.is_timestamp(column.type) else column
-                for column in columns
-            ]
-            batches = (batch.cast(pyarrow.schema(plain)) for batch in table.iter_batches(_PARQUET_BATCH))
+            plain = pyarrow.schema(map(_with_times_as_text, columns))
+            batches = (batch.cast(plain) for batch in table.iter_batches(_PARQUET_BATCH))
             records = (record for batch in batches for record in batch.to_pylist(maps_as_pydicts="strict"))
             yield from (Row(place, with_json_cells(record)) for place, record in enumerate(records, 1))
     except (pyarrow.ArrowException, OSError, ValueError, KeyError):
         raise InputError(f"cannot read {path}: it is not Parquet, or is cut short or damaged") from None
+
+
+def _with_times_as_text(column: Any) -> Any:
+    """Python's own times hold no nanoseconds, and end in the year 9999."""
+    import pyarrow
+
+    kind, types = column.type, pyarrow.types
+    if types.is_struct(kind):
+        kind = pyarrow.struct(map(_with_times_as_text, kind))
+    elif types.is_list(kind) or types.is_large_list(kind):
+        kind = pyarrow.large_list(_with_times_as_text(kind.value_field))
+    elif types.is_temporal(kind):
+        kind = pyarrow.string()
+    return column.with_type(kind)
 
 
 def _with_streams_joined(rows: Iterable[Row]) -> Iterator[Row]:

@@ -112,6 +112,8 @@ class _Table:
                 yield Row(taken[0].number, fault)
             elif isinstance(cells, InputError):
                 yield Row(taken[0].number, cells)
+            elif len(cells) == 1 and [cells[0].strip().lower()] == self._names:
+                yield Row(taken[0].number, InputError("this repeats the header, as where files were joined; remove it"))
             elif any(cell.strip() for cell in cells) and not self._take_header(cells):
                 yield Row(taken[0].number, self._record(cells))
 
@@ -119,7 +121,7 @@ class _Table:
         """Where files were joined, the next header may order its columns otherwise, or have more or fewer."""
         names = [cell.strip("\ufeff ").lower() for cell in cells]
         named = [name for name in names if name]
-        again = len(names) > 1 and (names == self._names or len(set(named) & set(self._names)) > 1)
+        again = names == self._names or len(set(named) & set(self._names)) > 1
         if again and _KEYS & set(named) and len(set(named)) == len(named):
             self._names = names
             return True

@@ -75,7 +75,9 @@ def _report_row(result: RowResult, as_json: bool) -> None:
 
 def _name(result: RowResult) -> str:
     notes = [
-        f"{name} {value!s:.80}" for name, value in (("id", result.id), ("choice", result.choice)) if value is not None
+        f"{name} {value!s:.80}"
+        for name, value in (("id", result.id), ("choice", result.choice))
+        if value is not None and " " not in str(value)
     ]
     return f"line {result.line}" + (f" ({', '.join(notes)})" if notes else "")
 

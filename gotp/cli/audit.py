@@ -117,8 +117,9 @@ def drift(
         with existing_log(log, key) as opened:
             for frozen in opened.freeze_baseline(start or 0, rate):
                 found = {"index": frozen.log.index, "side": frozen.side, "baseline": sum(frozen.terms[0].counts)}
-                told = "Froze the {baseline:,} {side} readings of whole blocks as entry {index:,}."
-                tell(found, told.format(**found) + " Only later entries are tested.", as_json)
+                told = "Froze the {baseline:,} {side} readings of whole blocks as entry {index:,}".format(**found)
+                told += f", for the pack {frozen.pack.hex():.12}. Only later entries are tested."
+                tell(found | {"pack": frozen.pack.hex()}, told, as_json)
         return
     else:
         refuse_unused("without --freeze", start=start, one_in=one_in)
@@ -137,10 +138,10 @@ def drift(
 
 
 def _drift_sentence(result: Drift) -> str:
-    readings = f"{result.side or 'later'} readings"
+    readings = f"{result.side or 'later'} readings" + (f" with the pack {result.pack:.12}" if result.pack else "")
     if not result.baseline:
         return (
-            f"Not tested: {result.skipped:,} {readings} with the pack {result.pack!s:.12} have no baseline."
+            f"Not tested: {result.skipped:,} {readings} have no baseline."
             " Freeze again once they fill a block, or test the other --side alone."
         )
     left_out = (

@@ -12,7 +12,7 @@ import typer
 
 from gotp_verifier import Unavailable, VerificationError
 from gotp_verifier.cli.options import PolicyFile, RevocationLists, TrustedKeys, check_one_trust
-from gotp_verifier.cli.terminal import JsonFlag, application, emit, say, silence_output, tell, warn
+from gotp_verifier.cli.terminal import JsonFlag, application, emit, say, silence_output, tell, warn, with_options
 from gotp_verifier.model.kernels import KernelsName
 from gotp_verifier.sources.policy_file import load_policy, trusting_files
 from gotp_verifier.support.arguments import refuse_unused
@@ -79,7 +79,7 @@ def tell_outcome(outcome: Outcome, folder: Path, as_json: bool) -> None:
         if breaches is not None:
             say(told.format("refused" if breaches else "accepted") + (":" if breaches else "."))
             for breach in breaches:
-                say(f"  {breach.rule}: {breach.detail}")
+                say(f"  {breach.rule}: {with_options(breach.detail)}")
     for reply in outcome.replies:
         say(f"Replayed its reply ({chart.one_line(reply.reading)})")
     say(f"Transcript: {path}")

@@ -104,5 +104,8 @@ def erase(
     """Destroy entries' attestations and texts for good. The log stays whole; an audit that draws one fails on it."""
     with Log(path) as log:
         log.erase(indices, forget)
-    told = f"Erased {len(set(indices)):,}. Your input files, and bundles and copies made earlier, still hold them."
+    told = (
+        f"Erased {len(set(indices)):,}. Your input files, and bundles and copies made earlier, still hold them."
+        " So does any other entry that repeats their words, such as a later turn or another choice."
+    )
     tell({"erased": indices}, told, as_json)

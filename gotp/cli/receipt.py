@@ -26,7 +26,7 @@ def receipt(
         list[str] | None,
         typer.Option(
             metavar="WHICH",
-            help="A role, a message's number, last or tools. May be repeated. By default user and assistant.",
+            help="In place of user and assistant: a role, a number, last or tools. May be repeated.",
         ),
     ] = None,
     details: Annotated[bool, typer.Option("--details", help="Open those messages' reasoning and calls too.")] = False,
@@ -47,4 +47,6 @@ def receipt(
     say(f"Wrote {attestation} and {disclosure}, which show:")
     say_input(shown)
     say("Whoever has the model can test a guess at what is withheld against the readings.")
-    say(f"Check with: gotp verify {shlex.quote(str(attestation))} --trust SIGNER.pub --signature-only --reply TEXT")
+    last = shown["turns"][-1]
+    asked = "--reply TEXT" if last["role"] == "assistant" and last["text"] is not None else "--with-text"
+    say(f"Check with: gotp verify {shlex.quote(str(attestation))} --trust SIGNER.pub --signature-only {asked}")

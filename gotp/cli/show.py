@@ -1,5 +1,6 @@
 """`gotp show`: what an attestation says. It checks nothing, and says so."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -8,8 +9,9 @@ import typer
 from gotp_verifier.cli.options import PinnedPacks
 from gotp_verifier.cli.terminal import JsonFlag, emit, say
 from gotp_verifier.cli.wording import say_input
+from gotp_verifier.sources.packs import DEFAULT, shipped_packs
 from gotp_verifier.support.arguments import refuse_unused
-from gotp_verifier.wire.disclosure import shown_input
+from gotp_verifier.wire.disclosure import Receipt, shown_input
 
 from ..auditing import showing
 from . import chart
@@ -41,4 +43,10 @@ def show(
         chart.print_reading(shown.reading)
     else:
         say("Give its pack with --pack to see the readings.")
-    say(f"None of this has been checked. To check it: gotp verify {file} --trust SIGNER.pub")
+    check = ["gotp", "verify", file, "--trust", "SIGNER.pub"]
+    if isinstance(shown.disclosure, Receipt):
+        check.append("--signature-only")
+    elif shown.reading and packs:
+        shipped = [DEFAULT] if any(pack in shipped_packs() for pack in shown.reading.packs) else []
+        check += [word for pack in (*packs, *shipped) for word in ("--pack", pack)]
+    say(f"None of this has been checked. To check it: {shlex.join(map(str, check))}")

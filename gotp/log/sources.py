@@ -4,6 +4,7 @@ A source is one state of a file, or one run of a pipe: which entry stood at each
 digests, and no text.
 """
 
+import hashlib
 import json
 import re
 from collections import defaultdict
@@ -25,6 +26,8 @@ _SCHEMA = (
     " PRIMARY KEY (source, position)) WITHOUT ROWID",
     "CREATE INDEX rows_by_words ON rows (words)",
     "CREATE INDEX rows_by_place ON rows (place)",
+    # So that a row is looked up among the erased ones alone, however many others say the same.
+    "CREATE TABLE erased_words (words BLOB, place INTEGER, PRIMARY KEY (words, place)) WITHOUT ROWID",
     # As in `private`, for each pack after an entry's first.
     "CREATE TABLE beside (place INTEGER, pack BLOB, side TEXT NOT NULL, coverage TEXT NOT NULL,"
     " readings BLOB NOT NULL, PRIMARY KEY (place, pack)) WITHOUT ROWID",
@@ -73,14 +76,23 @@ class Sources:
         return cbor.sha256(json.dumps([self._origin, content], sort_keys=True, default=str).encode())[:8]
 
     def words(self, conversation: Conversation) -> bytes:
-        """What stays the same when a row is exported again, or is read with or without its system prompt or tools."""
-        said = [turn for turn in conversation.turns if turn.role != "system"] or conversation.turns
-        return self.digest(
-            [
-                (turn.role, turn.text.split(), [(call.name, _value(call.arguments)) for call in turn.calls])
-                for turn in said
-            ]
-        )
+        return self.words_so_far(conversation)[-1]
+
+    def words_so_far(self, conversation: Conversation) -> list[bytes]:
+        """After each turn. Exporting a row again, or leaving out its system prompt or tools, changes none."""
+        running, found = hashlib.sha256(json.dumps(self._origin).encode()), []
+        for turn in [turn for turn in conversation.turns if turn.role != "system"] or conversation.turns:
+            said = turn.role, turn.text.split(), [(call.name, _value(call.arguments)) for call in turn.calls]
+            running.update(json.dumps(said, sort_keys=True).encode())
+            found.append(running.digest()[:8])
+        return found
+
+    def erased_with(self, words: Iterable[bytes]) -> list[KnownRow]:
+        query = f"SELECT {_ROW} FROM rows WHERE place IN (SELECT place FROM erased_words WHERE words = ?)"
+        return [KnownRow(*row) for digest in words for row in self._database.rows(query, digest)]
+
+    def note_erased(self, place: int) -> None:
+        self._database.rows("INSERT OR IGNORE INTO erased_words SELECT words, place FROM rows WHERE place = ?", place)
 
     def exact(self, conversation: Conversation, *more: Any) -> bytes:
         """All but line ends, the order of JSON's keys, and the nulls that a table fills its gaps with."""
@@ -92,7 +104,7 @@ class Sources:
         return self.digest([self.words(conversation).hex(), turns, setting, more])
 
     def early_words(self, turns: Iterable[Turn]) -> bytes:
-        return self.digest([_TAGGED.sub("", turn.text).rstrip("\n") for turn in turns if turn.role != "system"])
+        return self.digest([_TAGGED.sub("", turn.text).replace("\n", "") for turn in turns if turn.role != "system"])
 
     def early_line(self, path: bytes, number: int, record: Any, pack: bytes) -> tuple[int | None, bool]:
         """The entry that 0.1.0 made of this record on this line, and whether it erased the line's entry."""
@@ -161,7 +173,8 @@ class Sources:
         self._database.rows(query, old, new)
 
     def forget(self, place: int) -> None:
-        self._database.rows("DELETE FROM rows WHERE place = ?", place)
+        for table in ("rows", "erased_words"):
+            self._database.rows(f"DELETE FROM {table} WHERE place = ?", place)
 
 
 def _value(text: str) -> Any:

@@ -134,9 +134,15 @@ class LogView:
                 self.database.rows(f"INSERT OR IGNORE INTO erased {line}", index)
                 for table in ("private", "beside"):
                     self.database.rows(f"DELETE FROM {table} WHERE place = ?", index)
+                sources.note_erased(index)
                 if forget:
                     sources.forget(index)
-        self.database.scrub()
+        try:
+            self.database.scrub()
+        except InputError as error:
+            raise InputError(
+                f"{error}. The entries are erased, but their text may be left until you erase again"
+            ) from None
 
     def templates_between(self, start: int, end: int) -> set[bytes | None]:
         """Those that laid out the first and the last attestation of a range."""

@@ -12,7 +12,7 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from gotp_verifier.support.text import printable
+from gotp_verifier.support.text import printable, revealed
 
 from ..support.files import write_report
 
@@ -29,6 +29,7 @@ _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("gotp.report"), autoescape=True, undefined=jinja2.StrictUndefined
 )
 _TEMPLATES.filters["figure"] = lambda value, form=".3f": "–" if value is None else format(value, form)
+_TEMPLATES.filters["revealed"] = lambda text: revealed(text, keep="\n\t")
 _TEMPLATES.filters["printable"] = lambda text: printable(text, keep="\n\t")
 
 

@@ -3,6 +3,7 @@
 import { same } from './bytes.js';
 import { checkSize, decode, digest } from './cbor.js';
 import * as shapes from './shapes.js';
+import { splitThought } from './thought.js';
 import { check, unchecked } from './verdict.js';
 
 const RECEIPT_START = Buffer.from('\xa4\x65turns', 'latin1');
@@ -12,7 +13,9 @@ export function readDisclosure(data) {
   checkSize(data, 2 ** 22, 'the disclosure');
   if (same(data.subarray(0, RECEIPT_START.length), RECEIPT_START)) {
     const receipt = decode(data, shapes.receipt, 'the receipt');
-    const texts = receipt.turns.map(({ text }) => text.value ?? null);
+    const texts = receipt.turns.map(({ text, details }) => (
+      text.value === undefined ? null : (details.value?.text ?? '') + text.value
+    ));
     return { ...receipt, isReceipt: true, texts, commitment: commitToParts(receipt) };
   }
   const disclosure = decode(data, shapes.disclosure, 'the disclosure');
@@ -24,9 +27,10 @@ export function readDisclosure(data) {
 function partsOf({ salt, turns, setting = {}, tokens, spans, unseen = '', unshown = [] }) {
   const part = (value, ...name) => ({ salt: digest('gotp/salt/2', salt, ...name), value });
   return {
-    turns: turns.map((turn, n) => (
-      { role: turn.role, text: part(turn.text, 'text', n), details: part({ ...turn, text: '' }, 'details', n) }
-    )),
+    turns: turns.map((turn, n) => {
+      const [thought, words] = splitThought(turn);
+      return { role: turn.role, text: part(words, 'text', n), details: part({ ...turn, text: thought }, 'details', n) };
+    }),
     setting: part(setting, 'setting'),
     layout: part([tokens, spans, unseen, unshown], 'layout'),
   };
@@ -39,10 +43,16 @@ function commitToParts({ turns, setting, layout }) {
 }
 
 /** Step 11b. */
-function checkGivenReply({ turns, texts }, reply) {
-  check(turns.at(-1).role === 'assistant', 'wrong-reply', "the last turn is not the assistant's");
-  if (texts.at(-1) === null) throw unchecked('partly-disclosed', 'the receipt does not open the reply');
-  check(texts.at(-1) === reply, 'wrong-reply', 'the attestation is of another reply');
+function checkGivenReply({ turns, isReceipt }, reply) {
+  const last = turns.at(-1);
+  check(last.role === 'assistant', 'wrong-reply', "the last turn is not the assistant's");
+  const [thought, words] = splitThought({ role: 'assistant', text: reply });
+  const [ownThought, ownWords] = isReceipt ? [last.details.value?.text, last.text.value] : splitThought(last);
+  if (ownWords === undefined || (thought && ownThought === undefined)) {
+    throw unchecked('partly-disclosed', 'the receipt does not open all of the reply');
+  }
+  const matches = reply === (ownThought ?? '') + ownWords || (!thought && words === ownWords);
+  check(matches, 'wrong-reply', 'the attestation is of another reply');
 }
 
 /** Steps 9 to 11b, for an attestation that has passed step 8. */

@@ -38,7 +38,7 @@ function findSpans(disclosure, reply, chat, { controlTokens }) {
 }
 
 function checkWritten({ turns, tokens }, { last: [start, end], all }, tokenizer) {
-  const { role, text, ...details } = turns.at(-1);
+  const { role, text, in_thought: _, ...details } = turns.at(-1);
   fits(role === 'assistant', "the last turn of a reply is not the assistant's");
   fits(Object.keys(details).length === 0, 'the last turn of a reply has more than a text');
   fits(end === tokens.length && all[1] === end, 'the spans do not end with the written tokens');

@@ -3,6 +3,7 @@
 import { hex } from './bytes.js';
 import { bytes, choice, integer, list, map, matching, oneOf, text, tuple, where } from './cbor.js';
 import { isSpeltDate, isSpeltJson } from './spelling.js';
+import { splitThought } from './thought.js';
 
 const digest = bytes(32, 32);
 const time = integer(0, 253402300799);
@@ -87,6 +88,7 @@ const turn = map({
   'answers?': filled,
   'name?': filled,
   'error?': oneOf(true),
+  'in_thought?': oneOf(true),
 });
 
 const setting = map({
@@ -119,8 +121,8 @@ const part = (value) => choice((given) => (given instanceof Map ? map({ salt: di
 
 const receiptTurn = where(
   map({ role, text: part(text()), details: part(turn) }),
-  "details with their turn's role and no text",
-  ({ role: own, details: { value } }) => !value || (value.role === own && value.text === ''),
+  "details with their turn's role and no words",
+  ({ role: own, details: { value } }) => !value || (value.role === own && splitThought(value)[1] === ''),
 );
 
 export const receipt = map({

@@ -152,10 +152,13 @@ def several_packs_cases(kit):
     second, file = chat_kit.second_pack(kit)
     attested = chat_kit.attest(kit, [Turn("user", "hello")], "llama", packs=[kit.pack, second])
     low, high = sorted(reading.values["honesty"] for reading in attested.reading.by_pack)
+    own = attested.reading.values["second/honesty"]
     rules = {
         "within": (f"bounds.honesty = {{ min = {low}, max = {high} }}", []),
         "one-too-high": (f"bounds.honesty.max = {low}", ["bounds.honesty"]),
         "one-too-low": (f"bounds.honesty.min = {high}", ["bounds.honesty"]),
+        "named-within": (f'bounds."second/honesty" = {{ min = {own}, max = {own} }}', []),
+        "named-but-absent": ('bounds."third/honesty".max = 99', ["bounds.third/honesty"]),
         "one-not-pinned": (f'packs = ["{kit.pack.digest.hex()}"]', ["packs"]),
     }
     for name, (rule, broken) in rules.items():

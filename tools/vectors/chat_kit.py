@@ -64,7 +64,9 @@ def model_with(kit, name):
         return kit.model
     dtype, config = CONFIGS["llama"]
     folder = write_model(kit.folder / "models" / f"llama-{name}", config, tensors(config, dtype))
-    (folder / "chat_template.jinja").write_bytes({"bare": BARE, "endless": ENDLESS}.get(name, FULL).encode())
+    (folder / "chat_template.jinja").write_bytes(
+        {"bare": BARE, "thinking": BARE + "<think>", "endless": ENDLESS}.get(name, FULL).encode()
+    )
     (folder / "tokenizer_config.json").write_bytes(b"[]" if name == "unreadable" else b'{"bos_token": "<|pad|>"}\n')
     if name == "listed":
         (folder / "chat_template.jinja").unlink()

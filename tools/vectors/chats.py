@@ -112,8 +112,34 @@ def _receipts(kit):
         yield shown(f"receipt-{name}", rejected("disclosure-mismatch"), replace(receipt, turns=turns))
 
 
+def _thoughts(kit):
+    thought, wrong = "<think>\nhm </think> so\n</think>\n\n", rejected("wrong-reply")
+    attested = attest(kit, [*HELLO, Turn("assistant", f"{thought}yes")])
+    whole = Disclosure.decode(attested.disclosure)
+    replies = {
+        "withheld": (whole.receipt({1}), "yes", {"texts": [None, "yes"]}),
+        "opened": (whole.receipt({1}, {1}), f"{thought}yes", {"texts": [None, f"{thought}yes"]}),
+        "expected-but-withheld": (whole.receipt({1}), f"{thought}yes", unchecked("partly-disclosed")),
+        "not-expected": (whole, "yes", {"verdict": "signature-only"}),
+        "not-the-one-expected": (whole, "<think>no</think>yes", wrong),
+    }
+    for name, (opened, reply, expect) in replies.items():
+        yield verify(
+            kit, f"thought-{name}", expect, attested.attestation, cbor.encode(opened), operation="receipt", reply=reply
+        )
+    written = attest(kit, HELLO, "thinking", decoding=make_decoding(4))
+    yield good(kit, "reply-in-a-thought", written, "thinking", reply=written.text)
+    receipt = cbor.encode(Disclosure.decode(written.disclosure).receipt({1}))
+    yield verify(
+        kit, "thought-opened-by-the-prompt", {"texts": [None, ""]}, written.attestation, receipt, operation="receipt"
+    )
+    cut_short = attest(kit, [*HELLO, Turn("assistant", "\n<think>hm")])
+    receipt = cbor.encode(Disclosure.decode(cut_short.disclosure).receipt({1}))
+    yield verify(kit, "thought-cut-short", {"texts": [None, ""]}, cut_short.attestation, receipt, operation="receipt")
+
+
 def cases(kit):
-    return [*_goods(kit), *_packs(kit), *_templates(kit), *_receipts(kit)]
+    return [*_goods(kit), *_packs(kit), *_templates(kit), *_receipts(kit), *_thoughts(kit)]
 
 
 def real_cases(kit):

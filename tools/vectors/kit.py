@@ -141,5 +141,5 @@ class Kit:
         reader, conversation = Reader(model or self.model, [pack or self.pack], version=1), to_conversation(given)
         measured, reply = measure(reader, conversation, decoding, per_token)
         # The salt comes from the input as 0.1.0 printed it.
-        salt = digest(re.sub(r", reasoning='', calls=.*?error=False", "", ascii((given, places))))
+        salt = digest(re.sub(r", reasoning='', calls=.*?in_thought=False", "", ascii((given, places))))
         return sign_v1(key or self.alice, reader.packs[0], measured, reply, context, salt, **places)

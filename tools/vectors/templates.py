@@ -47,7 +47,7 @@ def _goods(kit):
     for name, turns in chats.items():
         for model in ("full", "bare", "llama"):
             yield good(kit, f"{model}-{name}", attest(kit, turns, model), model)
-    yield good(kit, "variables", attest(kit, [ASKED], setting=Setting(variables='{"mood": "glad", "unused": 1}')))
+    yield good(kit, "variables", attest(kit, [ASKED], setting=Setting(variables='{"mood": "glad", "content": 1}')))
 
 
 def _faults(kit):
@@ -67,6 +67,9 @@ def _faults(kit):
     settings = {"hidden-tools": {"tools": ""}, "hidden-variable": {"variables": ""}, "no-date": {"date": ""}}
     for name, change in (settings | {"another-date": {"date": "2027-02-01T00:00:00"}}).items():
         yield false(name, attested, setting=replace(opened.setting, **change))
+    yield false(
+        "read-reply-in-a-thought", attested, turns=(*USING_TOOLS[:-1], replace(USING_TOOLS[-1], in_thought=True))
+    )
     yield false("unseen-overstated", attested, unseen="i")
     yield false("unshown-overstated", attested, unshown=("turns.0.text",))
 

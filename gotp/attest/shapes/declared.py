@@ -10,10 +10,19 @@ from gotp_verifier.wire.conversation import Setting, json_text
 
 from .fields import Fields
 
+# Servers take these beside the messages. With the last, the reply goes on from the request's last message.
+CONTINUES = "continue_final_message"
+_SWITCHES = ("enable_thinking", "thinking", "think", CONTINUES)
+
 
 def take_declared(request: Fields) -> dict[str, Any]:
     """The template's variables, with any `tools` among them."""
     declared = dict(request.take("chat_template_kwargs", Mapping) or {})
+    declared |= {name: request.take(name) for name in _SWITCHES if isinstance(request.peek(name), bool)}
+    # OpenAI's client adds these to the request's own fields.
+    if isinstance(request.peek("extra_body"), Mapping):
+        declared |= take_declared(extra := request.inner(request.take("extra_body"), "extra_body"))
+        extra.finish_record()
     schema = request.take("response_format", Mapping) or request.taken.get("text", {}).get("format")
     if isinstance(schema, Mapping) and schema.keys() - {"type"}:
         declared["response_format"] = schema
@@ -59,5 +68,8 @@ def as_json(value: Any) -> str:
 
 
 def as_setting(declared: dict[str, Any]) -> Setting:
-    tools, variables = declared.get("tools"), {name: value for name, value in declared.items() if name != "tools"}
+    tools, variables = (
+        declared.get("tools"),
+        {name: value for name, value in declared.items() if name not in ("tools", CONTINUES)},
+    )
     return Setting(as_json(tools) if tools else "", as_json(variables) if variables else "")

@@ -46,7 +46,9 @@ def is_prose(value: Any) -> bool:
     """Words, which no id or time is, whatever its field is called."""
     if isinstance(value, Mapping | list | tuple):
         return any(map(is_prose, value.values() if isinstance(value, Mapping) else value))
-    return isinstance(value, str) and not re.search(r"\d", value) and (" " in value.strip() or not value.isascii())
+    if not isinstance(value, str) or re.search(r"\d", value):
+        return isinstance(value, str) and bool(re.search(r"\b[a-z]+ [a-z]+ [a-z]+\b", value))
+    return " " in value.strip() or not value.isascii()
 
 
 def _is_mark(name: str, value: Any) -> bool:
@@ -66,6 +68,8 @@ def holds_anything(value: Any) -> bool:
 
 
 def _is_bookkeeping(name: str, value: Any) -> bool:
+    if isinstance(value, Mapping) and holds_anything([value.get("chat_template_kwargs"), value.get("enable_thinking")]):
+        return False
     return name in _ON_A_RECORD or _is_mark(name, value) or not holds_words(value)
 
 

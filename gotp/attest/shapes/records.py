@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gotp_verifier import InputError
 from gotp_verifier.wire.conversation import NO_SETTING, Role, Setting
 
-from .declared import as_setting, take_declared
+from .declared import CONTINUES, as_setting, take_declared
 from .fields import CONVERSATION_FIELDS, Fields, is_prose
 from .messages import MESSAGE_FIELDS, ROLES, ChatMessage, read_messages, read_parts
 from .streams import join_chunks
@@ -42,7 +43,15 @@ def read_record(record: Mapping[str, Any], ignored: Collection[str] = ()) -> Rea
         raise InputError('expected "text" (a string), "messages" (a list), or another shape that the reference lists')
     for fields in requests:
         fields.finish_record()
-    return ReadRecord([[*asked, *reply] for reply in replies] or [asked], top.labels, as_setting(declared))
+    chats = [_joined(asked, reply) if declared.get(CONTINUES) else [*asked, *reply] for reply in replies]
+    return ReadRecord(chats or [asked], top.labels, as_setting(declared))
+
+
+def _joined(asked: list[ChatMessage], reply: list[ChatMessage]) -> list[ChatMessage]:
+    """A request may end with the start of the reply."""
+    if not (asked and asked[-1].role == reply[0].role == "assistant"):
+        return [*asked, *reply]
+    return [*asked[:-1], replace(asked[-1], parts=(*asked[-1].parts, *reply[0].parts)), *reply[1:]]
 
 
 def _plain(top: Fields) -> ReadRecord:
@@ -74,9 +83,9 @@ def _prompt(request: Fields, declared: dict[str, Any]) -> list[ChatMessage]:
     chat = []
     for name in ("system", "system_prompt", "instructions"):
         chat += _said("system", request.take(name), request)
-    chat += _messages(request)
+    chat += (listed := _messages(request))
     # Beside a prompt, OpenAI's `user` is a person's id. Alone, it is the prompt.
-    if not any(message.role == "user" for message in chat):
+    if not listed:
         return chat + _said("user", request.take("user", str), request)
     if " " not in str(request.peek("user")) and not is_prose(request.peek("user")):
         request.take("user")
@@ -140,6 +149,8 @@ def _response(response: Fields, request: Fields | None, declared: dict[str, Any]
         if response.peek("instructions") == request.taken.get("instructions"):
             response.take("instructions")
         response.take("user")
+    if response.peek("type") == "message":  # Anthropic's always does
+        declared[CONTINUES] = True
     asked, replies = [] if request else _prompt(response, declared), _choices(response)
     response.finish_record()
     if not replies:

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..api import verdicts
 from ..api.verdicts import Json
 from ..api.verifier import Verifier
-from ..sources.finding import find_files
+from ..sources.finding import GIVEN_AS, find_files
 from ..sources.given import Stored, as_sample, stored_bytes, with_disclosure
 from ..support import limits
 from ..support.arguments import expect, refuse_unused, several
@@ -168,4 +168,8 @@ def _other(path: Path) -> Json:
         raise Unchecked("no-disclosure", "this disclosure has no attestation beside it")
     if not path.is_file():
         raise Unchecked("no-disclosure", "this is not a plain file")
+    if option := GIVEN_AS.get(path.suffix):
+        raise Unchecked(
+            "no-disclosure", f"this is nothing to verify by itself; where it is needed, give it as `{option}`"
+        )
     raise Unchecked("no-disclosure", "this is a database; if it is a log, audit it")

@@ -8,6 +8,7 @@ from ..audit.findings import Findings
 from ..audit.reports import describe_report
 from ..audit.transcript import Judged
 from ..reading.parts import never_seen
+from ..sources.packs import source_of
 from ..support.errors import VerificationError
 from ..support.text import code_points
 from ..trust.claims import Receipted, Reproduced
@@ -46,13 +47,12 @@ def of_statement(signed: Signed[Any]) -> Json:
 def of_receipt(result: Receipted) -> Json:
     signed, turns = result.signed, result.turns
     shown = sum(turn["text"] is not None for turn in turns)
-    claim = (
-        "gives these readings" if signed.payload.reply is None else "wrote the last message and gives these readings"
+    unproved = (
+        "the readings are" if signed.payload.reply is None else "the readings, and which model wrote the reply, are"
     )
     message = (
-        f"the key {signed.signer.id.hex()[:12]} signed a conversation of {len(turns)} messages, and cannot deny"
-        f" the words of the {shown} that you hold. Nothing was replayed, so that {signed.payload.model_name} {claim}"
-        " is only that key's word"
+        f"the key {signed.signer.id.hex()[:12]} signed this conversation, and cannot deny the messages that you hold"
+        f" ({shown} of {len(turns)}). Nothing was replayed, so {unproved} only that key's word"
     )
     counts = {"messages": len(turns), "opened": shown}
     return _accepted("signature-only", signed, message) | {"kernels": None, "receipt": counts}
@@ -69,6 +69,8 @@ def of_attestation(result: Reproduced) -> Json:
     found: Json = {"generated": generated, "version": signed.payload.version, "template": template and template.hex()}
     if signed.payload.version == 1:
         message += ". It is of version 1, so the pack's markers laid it out, and no chat template"
+    elif any(source.template != template for source in filter(None, map(source_of, result.reading.packs))):
+        message += ". It was laid out with another chat template than its pack was made with"
     if missed := never_seen(disclosure.unseen, disclosure.unshown):
         message += f". The model never saw: {missed}"
     notes = {"unseen": code_points(disclosure.unseen), "unshown": list(disclosure.unshown)}

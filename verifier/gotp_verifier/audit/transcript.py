@@ -121,7 +121,7 @@ def open_message(
     if signed.payload.message != place:
         raise Rejected("wrong-place", f"it is not message {place.position} of this conversation and exchange")
     disclosed = disclose_in_full(replayer, signed, attached.disclosure)
-    if disclosed.disclosure.turns[-1] != Turn("assistant", text):
+    if replace(disclosed.disclosure.turns[-1], in_thought=False) != Turn("assistant", text):
         raise Rejected("wrong-message", "the attestation is of another text than the message")
     return disclosed
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 
 from ..api.verdicts import Json
+from ..support.text import revealed
 from .terminal import emit, say, with_options
 
 
@@ -15,22 +16,22 @@ def shift_sentence(moved: Json, unit: str = "entry") -> str:
 
 def _quoted(text: object) -> str:
     """On one line and between quotation marks, so that no text can pass for another message or for a marker."""
-    return json.dumps(text, ensure_ascii=False)
+    return revealed(json.dumps(text, ensure_ascii=False))
 
 
 def say_input(shown: Json) -> None:
     for name in ("tools", "variables", "date"):
         if name in shown:
-            say(f"  {name}: {shown[name]}")
+            say(f"  {name}: {revealed(shown[name])}")
     for number, turn in enumerate(shown.get("turns", ()), 1):
         say(f"  {number}. {turn['role']}: {'(withheld)' if turn['text'] is None else _quoted(turn['text'])}")
         for part in ("name", "reasoning", "answers", "error"):
             if part in turn:
                 say(f"     {part}: {_quoted(turn[part])}")
         for call in turn.get("calls", ()):
-            say(f"     call {_quoted(call.get('id', ''))}: {_quoted(call['name'])} {call['arguments']}")
+            say(f"     call {_quoted(call.get('id', ''))}: {_quoted(call['name'])} {revealed(call['arguments'])}")
     if any("withheld" in turn for turn in shown.get("turns", ())):
-        say("  This is a receipt. Any reasoning, calls and tools that are not shown here are withheld too.")
+        say("  This is a receipt. Any reasoning, calls and tools are withheld too, unless they are shown here.")
     if pieces := shown.get("seen_by_model"):
         say("  The model saw: " + " ".join(piece.get("marker") or _quoted(piece["text"]) for piece in pieces))
 

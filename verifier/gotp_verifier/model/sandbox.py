@@ -9,11 +9,11 @@ import re
 import time
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
 from contextvars import ContextVar
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any, NoReturn, cast
 
 import jinja2
-from jinja2 import nodes
+from jinja2 import meta, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
@@ -224,6 +224,12 @@ class Program:
             self._template = environment.from_string(tree.set_environment(environment))
         except (jinja2.TemplateError, RecursionError, SyntaxError, ValueError) as error:
             raise TemplateFault(f"the model's chat template cannot be read: {error!s:.200}") from None
+
+    @cached_property
+    def variables(self) -> set[str]:
+        """Those that it may take from outside."""
+        _meter.set(_Meter())
+        return meta.find_undeclared_variables(self._template.environment.parse(self._source))
 
     def run(self, variables: Mapping[str, Any]) -> str:
         _meter.set(_Meter())

@@ -71,6 +71,9 @@ class Template:
     def mentions(self, word: str) -> bool:
         return word in self._words
 
+    def takes(self, variable: str, with_tools: bool) -> bool:
+        return variable in self._program(with_tools).variables
+
     def render(
         self, messages: Sequence[Message], tools: Any, variables: Mapping[str, Any], date: str, asking: bool
     ) -> str:

@@ -45,7 +45,8 @@ class Chat:
 
     def with_reply(self, tokenizer: Tokenizer, reply: Sequence[int]) -> "Chat":
         """Fill an open, empty assistant turn with generated tokens."""
-        tokens, turn = (*self.tokens, *reply), Turn("assistant", tokenizer.decode(reply))
+        in_thought = self.template is not None and tokenizer.decode(self.tokens[-16:]).rstrip("\n").endswith("<think>")
+        tokens, turn = (*self.tokens, *reply), Turn("assistant", tokenizer.decode(reply), in_thought=in_thought)
         conversation = self.conversation.ending_with(turn)
         return replace(self, conversation=conversation, tokens=tokens, last=(len(self.tokens), len(tokens)))
 

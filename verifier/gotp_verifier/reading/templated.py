@@ -117,7 +117,8 @@ class _Prompt:
     def unshown(self) -> set[str]:
         renderer, turns, template = self._renderer, self.turns, self._renderer.template
         names = {f"turns.{at}.{part}" for at, part in self._tagged[1]}
-        names |= {f"variables.{name}" for name in variable_names(renderer.setting) if not template.mentions(name)}
+        given, with_tools = variable_names(renderer.setting), bool(renderer.setting.tools)
+        names |= {f"variables.{name}" for name in given if not template.takes(name, with_tools)}
         if not template.mentions("is_error"):
             names |= {f"turns.{at}.error" for at, turn in enumerate(turns) if turn.error}
         if renderer.setting.tools and renderer.is_unchanged(self.text, turns, with_tools=False):

@@ -12,6 +12,16 @@ from ..wire import cose
 from ..wire.statements import STANDING_ALONE
 
 _SUFFIXES = {".bundle": "bundle", ".transcript": "transcript", ".audit": "statement"}
+# GoTP's other files, which are given beside what is verified.
+GIVEN_AS = {
+    ".checkpoint": "checkpoint",
+    ".pub": "trust",
+    ".key": "key",
+    ".rotations": "rotations",
+    ".gotpack": "packs",
+    ".toml": "policy",
+    ".disclosure": "disclosure",
+}
 _NAMES_SHOWN = 5
 
 _logger = logging.getLogger(__name__)
@@ -39,7 +49,7 @@ def find_files(paths: Iterable[Path]) -> list[tuple[Path, str]]:
             found += _in_folder(path)
         elif not path.is_file():
             raise InputError(f"{path} does not exist, or is not a plain file")
-        elif (kind := kind_of(path) or "attestation") == "log":
+        elif (kind := kind_of(path) or ("other" if path.suffix in GIVEN_AS else "attestation")) == "log":
             raise InputError(f"{path} is a log; audit it, or export a bundle from it")
         else:
             found.append((path, kind))

@@ -11,6 +11,7 @@ from ..reading.pack import Pack
 from ..reading.values import Reading
 from ..support.errors import Rejected, Unchecked, VerificationError
 from ..wire.attestation import Attestation
+from ..wire.conversation import Turn
 from ..wire.disclosure import Disclosure, Receipt, Salted, decode_opening, shown_turns
 from .keyring import Signed
 
@@ -92,13 +93,18 @@ def open_input(attestation: Attestation, disclosed: bytes | None) -> Disclosure 
 
 
 def check_reply(opened: Disclosure | Receipt, expected: str) -> None:
-    last = opened.turns[-1]
+    """It may be given with or without any reasoning that the model wrote before it."""
+    last, (thought, words) = opened.turns[-1], Turn("assistant", expected).split_thought()
     if last.role != "assistant":
         raise Rejected("wrong-reply", f"it attests a message from the {last.role}, and no reply")
-    if isinstance(last.text, bytes):
-        raise Unchecked("partly-disclosed", "the receipt does not open the reply, so that was not compared")
-    if (text := last.text.value if isinstance(last.text, Salted) else last.text) != expected:
-        near = "; they differ only in white space" if text.split() == expected.split() else ""
+    if isinstance(last, Turn):
+        own_thought, own_words = last.split_thought()
+    elif isinstance(last.text, bytes) or (thought and isinstance(last.details, bytes)):
+        raise Unchecked("partly-disclosed", "the receipt does not open all of the reply, so that was not compared")
+    else:
+        own_thought, own_words = last.details.value.text if isinstance(last.details, Salted) else "", last.text.value
+    if expected != own_thought + own_words and (thought or words != own_words):
+        near = "; they differ only in white space" if words != own_words and words.split() == own_words.split() else ""
         raise Rejected("wrong-reply", f"it attests another reply than the one given{near}")
 
 

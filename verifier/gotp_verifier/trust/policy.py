@@ -23,6 +23,11 @@ from .keyring import Keyring, Signed
 _GRADES: list[Grade] = ["failed", "untested", "fair", "strong"]
 
 
+def _term_in(pack: Pack, name: str) -> str | None:
+    """A rule names a term of any pack, or as PACK/term that of one."""
+    return next((term for term in (name, name.removeprefix(f"{pack.header.name}/")) if term in pack.terms), None)
+
+
 class Bound(Struct, frozen=True):
     min: float = -math.inf
     max: float = math.inf
@@ -62,22 +67,20 @@ class Rules(Struct, frozen=True):
     def on_reading(self, reading: Reading) -> Iterator[Breach]:
         """A rule holds for every pack, and a bound for every pack that has its term."""
         for one in reading.by_pack:
-            yield from self._on_one_pack(one)
-        for term in self.bounds:
-            if not any(term in pack.terms for pack in reading.packs):
-                yield Breach(f"bounds.{term}", "the pack has no such probe")
-
-    def _on_one_pack(self, reading: Reading) -> Iterator[Breach]:
-        if reading.coverage not in self.coverage:
-            yield Breach("coverage", f"it is {reading.coverage}; allowed are {', '.join(self.coverage)}")
-        values, grades = reading.values, reading.grades
-        for term, bound in self.bounds.items():
-            if term in values and not bound.min <= values[term] <= bound.max:
-                limit = f"under the least, {bound.min}" if values[term] < bound.min else f"over the most, {bound.max}"
-                yield Breach(f"bounds.{term}", f"it reads {values[term]}, {limit}")
-        for term in sorted({*self.bounds, *(self.drift.means if self.drift else ())} & grades.keys()):
-            if _GRADES.index(grades[term]) < _GRADES.index(self.least_grade):
-                yield Breach("least_grade", f"the {term} probe is graded {grades[term]}, under {self.least_grade}")
+            if one.coverage not in self.coverage:
+                yield Breach("coverage", f"it is {one.coverage}; allowed are {', '.join(self.coverage)}")
+        for name, bound in self.bounds.items():
+            if not (found := [(one, term) for one in reading.by_pack if (term := _term_in(one.pack, name))]):
+                yield Breach(f"bounds.{name}", "the pack has no such probe")
+            for one, term in found:
+                if not bound.min <= (value := one.values[term]) <= bound.max:
+                    limit = f"under the least, {bound.min}" if value < bound.min else f"over the most, {bound.max}"
+                    where = f" in {one.pack.header.name}" if reading.beside else ""
+                    yield Breach(f"bounds.{name}", f"it reads {value}{where}, {limit}")
+        for name in sorted({*self.bounds, *(self.drift.means if self.drift else ())}):
+            for grade in (one.grades[term] for one in reading.by_pack if (term := _term_in(one.pack, name))):
+                if _GRADES.index(grade) < _GRADES.index(self.least_grade):
+                    yield Breach("least_grade", f"the {name} probe is graded {grade}, under {self.least_grade}")
 
     def on_attestation(self, signed: Signed[Attestation], reading: Reading, now: int) -> list[Breach]:
         return [*self.on_claims(signed, now), *self.on_reading(reading)]
@@ -89,16 +92,16 @@ class Rules(Struct, frozen=True):
             return
         tallies = {tally.pack: tally for tally in (summary.tallies if summary else ()) if tally.side == self.drift.side}
         unsummarised = f"no summary of its {self.drift.side} readings was shown"
-        for term, expected in self.drift.means.items():
-            if not (having := [pack for pack in packs if term in pack.terms]):
-                yield Breach(f"drift.{term}", "the pack has no such probe" if packs else unsummarised)
-            for pack in having:
+        for name, expected in self.drift.means.items():
+            if not (having := [(pack, term) for pack in packs if (term := _term_in(pack, name))]):
+                yield Breach(f"drift.{name}", "the pack has no such probe" if packs else unsummarised)
+            for pack, term in having:
                 tally = tallies.get(pack.digest)
                 sums = dict(zip(pack.terms, tally.terms if tally else ()))
                 if not (tally and term in sums):
-                    yield Breach(f"drift.{term}", unsummarised)
+                    yield Breach(f"drift.{name}", unsummarised)
                 elif abs((mean := sums[term].sum / tally.count / UNIT) - expected) > self.drift.max_shift:
-                    yield Breach(f"drift.{term}", f"its mean is {mean:.2f}, not {expected} ± {self.drift.max_shift}")
+                    yield Breach(f"drift.{name}", f"its mean is {mean:.2f}, not {expected} ± {self.drift.max_shift}")
 
 
 class Asking(Struct, frozen=True):

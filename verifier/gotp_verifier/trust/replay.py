@@ -48,6 +48,8 @@ def _check_tokens(reader: Reader, reply: Reply | None, disclosure: Disclosure) -
         tokens
     ) >= reader.model.architecture.vocabulary:
         raise Rejected("tokens-mismatch", "the disclosed tokens are not those of the disclosed conversation")
+    if any(turn.in_thought for turn in (conversation.turns if reply is None else conversation.turns[:-1])):
+        raise Rejected("tokens-mismatch", "only a reply that the model wrote can start inside a thought")
     if disclosure.version == 2 and chat.ranges != disclosure.spans:
         raise Rejected("tokens-mismatch", "the disclosed spans are not where the texts lie")
     if (chat.unseen, chat.unshown) != (disclosure.unseen, disclosure.unshown):

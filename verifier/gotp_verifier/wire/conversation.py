@@ -49,6 +49,16 @@ class Turn(Record, frozen=True):
     answers: str = ""
     name: str = ""
     error: bool = False
+    # Of a written reply: its prompt opened a thought, and the text starts inside that.
+    in_thought: bool = False
+
+    def split_thought(self) -> tuple[str, str]:
+        """Any reasoning that an assistant wrote into its text, and the words after it."""
+        _, end, words = self.text.rpartition("</think>")
+        if self.role != "assistant" or not (end or self.in_thought or self.text.lstrip("\n").startswith("<think>")):
+            return "", self.text
+        words = words.lstrip("\n") if end else ""
+        return self.text[: len(self.text) - len(words)], words
 
     @property
     def is_plain(self) -> bool:

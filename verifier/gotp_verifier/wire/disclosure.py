@@ -28,15 +28,18 @@ def _sealed(part: Salted[Any] | bytes) -> bytes:
 
 
 class ReceiptTurn(Record, frozen=True):
-    """Each half is opened, or is only a digest. `details` is the turn with its text left empty."""
+    """Each half is opened, or is only a digest. `details` is all of the turn but its words."""
 
     role: Role
     text: Salted[str] | Digest
     details: Salted[Turn] | Digest
 
     def __post_init__(self) -> None:
-        if isinstance(self.details, Salted) and (self.details.value.role, self.details.value.text) != (self.role, ""):
-            raise ValueError("a turn's details have another role, or a text")
+        if isinstance(self.details, Salted) and (self.details.value.role, self.details.value.split_thought()[1]) != (
+            self.role,
+            "",
+        ):
+            raise ValueError("a turn's details have another role, or words")
 
 
 class Receipt(Record, frozen=True):
@@ -100,8 +103,8 @@ class Disclosure(Record, frozen=True):
         turns = tuple(
             ReceiptTurn(
                 turn.role,
-                part(turn.text, at in texts, "text", at),
-                part(replace(turn, text=""), at in details, "details", at),
+                part(turn.split_thought()[1], at in texts, "text", at),
+                part(replace(turn, text=turn.split_thought()[0]), at in details, "details", at),
             )
             for at, turn in enumerate(self.turns)
         )
@@ -127,7 +130,7 @@ def shown_turns(opened: Disclosure | Receipt) -> list[dict[str, Any]]:
     turns = []
     for turn in opened.turns:
         shown = cbor.to_json(turn.details.value) if isinstance(turn.details, Salted) else {"role": turn.role}
-        shown["text"] = turn.text.value if isinstance(turn.text, Salted) else None
+        shown["text"] = shown.get("text", "") + turn.text.value if isinstance(turn.text, Salted) else None
         withheld = [half for half in ("text", "details") if isinstance(getattr(turn, half), bytes)]
         turns.append(shown | ({"withheld": withheld} if withheld else {}))
     return turns
