@@ -190,7 +190,8 @@ def test_a_key_service_that_fails_costs_the_log_nothing(tiny):
     assert log.attest(tiny, "two")[0] == 1
 
 
-def test_the_library_logs_and_never_prints(key, capfd, caplog):
+def test_the_library_logs_and_never_prints(key, capfd, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("gotp"), "handlers", [])  # a command that ran in this process leaves one
     caplog.set_level(logging.DEBUG, "gotp")
     gotp.attest_file(write_lines("in.jsonl", [{"text": "a secret"}, {}]), LLAMA, TINY_PACK, key, log="log.db")
     assert capfd.readouterr() == ("", "")

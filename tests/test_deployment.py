@@ -20,7 +20,9 @@ from a2a.utils.errors import ExtensionSupportRequiredError
 import gotp
 from examples.two_agents import agent_app
 from gotp.exchange import Gate, Party, exchange
+from gotp.exchange.following import FollowedPolicy
 from gotp.exchange.server import create_app
+from gotp_verifier.sources.policy_file import trusting_files
 
 from .conftest import MODELS, TINY, TINY_PACK
 from .parties import make_party, serving
@@ -155,3 +157,14 @@ def test_a_replaced_log_and_a_stalled_queue_are_named(tiny, tiny_model, monkeypa
 def test_a_system_prompt_with_no_room_is_our_own_error(tiny_model, key):
     with pytest.raises(gotp.InputError, match="`system` cannot be used"):
         make_party(tiny_model, key, key, system="x" * 600)
+
+
+def test_a_key_that_is_no_longer_revoked_is_named(key, caplog):
+    (peer := gotp.SigningKey()).save("peer")
+    for name, revoked in (("old", gotp.SigningKey()), ("new", peer)):
+        gotp.revoke([revoked.public], key, out=f"{name}.revocations")
+    followed = FollowedPolicy(trusting_files(["me.pub", "peer.pub"], ["new.revocations"]), lambda policy: None)
+    assert followed.current().keyring.is_revoked(peer.public.id)
+    Path("old.revocations").replace("new.revocations")
+    assert not followed.current().keyring.is_revoked(peer.public.id)
+    assert f"{peer.public.id.hex()[:12]} was revoked" in caplog.text

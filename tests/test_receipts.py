@@ -148,14 +148,37 @@ def test_what_cannot_be_a_receipt_is_refused(cli, attested, arguments, named):
 def test_reasoning_inside_a_replys_text_is_withheld_too(cli, tiny):
     whole = "<think>\nSECRET\n</think>\n\nIt ships."
     gotp.make_receipt(
-        tiny.attest([{"role": "user", "content": "</think>?"}, {"role": "assistant", "content": whole}]), out="theirs"
+        tiny.attest([{"role": "user", "content": "When?"}, {"role": "assistant", "content": whole}]), out="theirs"
     )
     assert b"SECRET" not in Path("theirs.disclosure").read_bytes()
     found = cli(*CUSTOMER, "--signature-only", "--reply", "It ships.", "--with-text").json
-    assert [turn["text"] for turn in found["turns"]] == ["</think>?", "It ships."]
+    assert [turn["text"] for turn in found["turns"]] == ["When?", "It ships."]
 
 
 def test_what_a_person_could_not_see_is_shown_as_an_escape(cli, tiny):
     tiny.attest("Hi\U000e0061\u200b\xad\ufe01\u3164 é").save("x")
     shown = cli("verify", "x.gotp", "--trust", "me.pub", *TINY, "--with-text").out
     assert shown.count(r"Hi\U000e0061\u200b\xad\ufe01\u3164 é") == 2
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"from": "function_call", "value": '{"name": "check", "arguments": {"flag": "SECRET"}}'},
+        {"role": "assistant", "content": '<tool_call>{"name": "SECRET"}</tool_call>'},
+        {"role": "assistant", "content": '[TOOL_CALLS][{"name": "SECRET"}]'},
+        {"role": "assistant", "content": "<thinking>SECRET</thinking>Yes."},
+        {"role": "assistant", "content": "[THINK]SECRET[/THINK]Yes."},
+        {"role": "assistant", "content": [{"type": "reasoning_text", "text": "SECRET"}, "Yes."]},
+        {"role": "assistant", "type": "thinking", "content": "SECRET"},
+        {"role": "user", "content": "<tool_response>SECRET</tool_response>"},
+    ],
+    ids=lambda message: str(message.get("content", message))[:14],
+)
+def test_calls_results_and_reasoning_are_withheld_in_whatever_form_they_came(tiny, message):
+    attested = tiny.attest(
+        [{"role": "user", "content": "a <b>tool</b>?"}, message, {"role": "assistant", "content": "Sent."}]
+    )
+    receipt = gotp.make_receipt(attested)
+    assert [text in receipt for text in (b"SECRET", b"<b>tool", b"Sent.")] == [False, True, True]
+    assert b"SECRET" in gotp.make_receipt(attested, show=2, details=True)

@@ -224,3 +224,42 @@ def test_parquet_with_times_that_python_cannot_hold(take):
     }
     parquet.write_table(pyarrow.table(columns), "in.parquet")
     assert (take("in.parquet").refused, logged_texts()) == (0, ["hi"])
+
+
+def test_a_row_whose_time_was_touched_is_asked_about(take):
+    rows = [{"id": f"r{at}", "text": f"row {at}", "updated_at": "2025-01-01"} for at in range(9)]
+    take(write_lines("in.jsonl", rows))
+    rows[2]["updated_at"] = "2025-01-02"
+    assert asked(take, write_lines("in.jsonl", [*rows, {"id": "r9", "text": "row 2"}]), 1).attested == 1
+
+
+@pytest.mark.parametrize("piped", [False, True])
+@pytest.mark.parametrize("change", [{"response": "[redacted]"}, {"response": None}, {"system": "New."}, {"time": 5}])
+def test_an_erased_row_stays_out_by_its_id_whatever_else_changes(take, monkeypatch, change, piped):
+    take(write_lines("in.jsonl", [row := {"id": "r1", "prompt": "SECRET", "response": "ok"}]))
+    gotp.Log("log.db").erase(0)
+    with write_lines("in.jsonl", [row | change, {"id": "r1", "prompt": "another day"}]).open() as file:
+        monkeypatch.setattr(sys, "stdin", file)
+        assert take("-" if piped else "in.jsonl") == gotp.RowCounts(attested=1, erased=1)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"model_answer": "42"},
+        {"Answer": 42},
+        {"chosen": "True"},
+        {"answers": {"text": ["1990"]}},
+        {"model": "Hi, how can I help you?"},
+    ],
+    ids=lambda record: next(iter(record)),
+)
+def test_an_answer_is_not_passed_over_for_being_short(tiny, record):
+    with pytest.raises(gotp.InputError, match=next(iter(record))):
+        tiny.read({"question": "Six sevens?"} | record)
+
+
+def test_an_empty_cell_is_no_reply_and_a_broken_row_no_prompt(take):
+    take(write_lines("a.jsonl", [{"prompt": "asked", "response": float("nan")}]))
+    Path("b.csv").write_text("id,prompt,response\n1,hello\nworld,the reply\n2,alone,\n")
+    assert (take("b.csv").refused, logged_texts()) == (2, ["asked", "alone"])

@@ -1,5 +1,7 @@
 """A receipt: a disclosure that opens only some of a conversation."""
 
+import logging
+import re
 from collections.abc import Iterable
 from typing import get_args
 
@@ -18,6 +20,12 @@ from gotp_verifier.wire.disclosure import Disclosure
 from .signing import save_pair
 
 CUSTOMERS = ("user", "assistant")
+# Many models and programs write calls, results and reasoning into a message's text, between such tags.
+_MACHINERY = re.compile(
+    r"[<\[][/|｜]?(tool|function|think|thought|reason|scratchpad|invoke|python_tag)[^\s>\]]*[ >\]]", re.I
+)
+
+_logger = logging.getLogger(__name__)
 
 
 def make_receipt(
@@ -37,7 +45,7 @@ def make_receipt(
         attestation: Its bytes, its `.gotp` file, or an `Attested`.
         disclosure: Its bytes or its file. By default, the one that comes with the attestation or lies beside it.
         show: The messages whose words to open: by role, by number from 1, or as "last". "tools" opens the tools and
-            the template's variables.
+            the template's variables. A message whose text has tags for tools or reasoning is not opened by its role.
         details: Whether to open those messages' reasoning, tool calls, call ids and names too.
         out: Where to write the attestation as X.gotp, with the receipt beside it as X.disclosure.
 
@@ -68,6 +76,12 @@ def make_receipt(
             f"`show` takes a role, last, tools or a number from 1 to {count}, not {quoted_name(min(unknown))}"
         )
     opened = {at for at, own in enumerate(names) if own & wanted}
+    for at in sorted(opened):
+        if not wanted & (names[at] - {whole.turns[at].role}) and _MACHINERY.search(whole.turns[at].split_thought()[1]):
+            _logger.warning(
+                "Message %d has tags for a tool or for reasoning, so it is withheld unless `show` numbers it.", at + 1
+            )
+            opened.remove(at)
     receipt = cbor.encode(whole.receipt(opened, opened if details else (), "tools" in wanted))
     if out is not None:
         save_pair(out, signed, receipt)

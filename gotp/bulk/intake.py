@@ -27,9 +27,11 @@ Repeats = Literal["old", "new"]
 _OWN_MARKS = {"id", "custom_id", "uuid", "request_id", "message_id", "timestamp", "time", "ts", "created", "created_at"}
 
 
-def _digests(sources: Sources, packs: Sequence[Pack], item: Item) -> tuple[bytes, bytes]:
+def _digests(sources: Sources, packs: Sequence[Pack], item: Item) -> tuple[bytes, bytes, bytes | None]:
     conversation, read_with = cast(Conversation, item.conversation), sorted(pack.digest.hex() for pack in packs)
-    return sources.words(conversation), sources.exact(conversation, item.marks, item.choice, read_with)
+    words, own = sources.words_so_far(conversation), item.marks if item.id is None else [str(item.id)]
+    named = sources.digest([own, item.choice, words[0].hex()]) if own else None
+    return words[-1], sources.exact(conversation, item.marks, item.choice, read_with), named
 
 
 def _unless_erased_within(sources: Sources, item: Item) -> Item:
@@ -54,9 +56,11 @@ class PipeIntake:
             if isinstance(item.conversation, InputError):
                 yield item, "new"
                 continue
-            words, exact = _digests(self._sources, self._packs, item)
+            words, _, named = _digests(self._sources, self._packs, item)
             # With ids of its own, a row that only says the same is new traffic.
-            erased = any(row.exact == exact or not item.marks for row in self._sources.erased_with([words]))
+            erased = any(
+                row.erased for row in (self._sources.named(named) if named else self._sources.erased_with([words]))
+            )
             yield (item, "erased") if erased else (_unless_erased_within(self._sources, item), "new")
 
     def add(self, batch: list[tuple[Item, Measured]]) -> list[dict[str, Any] | InputError | None]:
@@ -148,11 +152,11 @@ class FileIntake:
     def _row(self, item: Item, with_early: bool = False) -> FileRow | None:
         if isinstance(item.conversation, InputError):
             return None
-        words, exact = _digests(self._sources, self._packs, item)
+        digests = _digests(self._sources, self._packs, item)
         if not with_early:
-            return FileRow(words, exact)
+            return FileRow(*digests)
         early = self._sources.early_line(self._paths[0], item.row.line, item.row.record, self._packs[0].digest)
-        return FileRow(words, exact, False, self._sources.early_words(item.conversation.turns), *early)
+        return FileRow(*digests, False, self._sources.early_words(item.conversation.turns), *early)
 
     def _settle(self, repeats: Repeats | None) -> None:
         states = self._sources.at(*self._paths)
@@ -168,7 +172,7 @@ class FileIntake:
             self._sources.supersede(states[0], self._source)
 
     def _remember(self, position: int, place: int) -> None:
-        self._sources.add_row(self._source, position, place, self._rows[position].words, self._rows[position].exact)
+        self._sources.add_row(self._source, position, place, *self._rows[position][:3])
 
     def _doubt(self, found: Recognition) -> str:
         first, count = min(found.doubtful), len(found.doubtful)

@@ -13,7 +13,7 @@ _EARLY_ANCHORS = 3
 
 
 class FileRow(NamedTuple):
-    """`words` and `exact` are as in `KnownRow`. The rest is filled in only for a log that release 0.1.0 wrote to.
+    """The three digests are as in `KnownRow`. The rest is filled in only for a log that release 0.1.0 wrote to.
 
     That knew a row by its file's path and its line: `early_place` is the entry that it made of this row there, and
     `line_erased` says that it erased whatever stood on this line.
@@ -21,6 +21,7 @@ class FileRow(NamedTuple):
 
     words: bytes
     exact: bytes
+    named: bytes | None
     has_id: bool = False
     early_words: bytes | None = None
     early_place: int | None = None
@@ -63,6 +64,7 @@ class Recognition:
             self._take(rows, self._doubtful(source, rows, source in related), self.doubtful)
         self._doubt_joined(shared)
         self._doubt_early(early)
+        self._go_by_ids()
         self._keep_erased_out([*shared.values()], early)
 
     def _take(self, rows: Iterable[KnownRow], pairs: Pairs, into: dict[int, KnownRow]) -> None:
@@ -123,6 +125,14 @@ class Recognition:
         if len({rows[0].words for rows in singles}) > 1:
             for rows in singles:
                 self._take(rows, by_content(*self._sides(rows, "exact")), self.doubtful)
+
+    def _go_by_ids(self) -> None:
+        """A row that was touched keeps its id and its first message, whatever else has changed."""
+        for at, row in [(at, row) for at, row in self._left.items() if row.named]:
+            for old in self._sources.named(row.named):
+                if old.erased or (old.words == row.words and old.place not in self._places):
+                    self._take([old], {at: old.position}, self.known if old.erased else self.doubtful)
+                    break
 
     def _find_early(self, early: list[KnownRow]) -> None:
         positions = {row.place: row.position for row in early if row.place not in self._places}

@@ -12,6 +12,7 @@ from typing import Any
 from gotp_verifier import InputError
 from gotp_verifier.support.text import quoted_field
 
+from ..attest.shapes.fields import CONVERSATION_FIELDS
 from .lines import LONGEST_LINE, Line, Row, as_record, parse_json
 
 # A spreadsheet may have a title above its header.
@@ -146,6 +147,8 @@ class _Table:
     def _record(self, cells: list[str]) -> dict[str, Any] | InputError:
         if any(cell.strip() for cell in cells[len(self._names) :]):
             return InputError(f"more cells than the header has; quote texts that hold {self._delimiter!r}")
+        if lacking := CONVERSATION_FIELDS.intersection(self._names[len(cells) :]):
+            return InputError(f"the row ends before its {min(lacking)}; quote texts that hold a line break")
         # A column with no name is said to be unread like any other, unless it is the index that pandas writes first.
         names = [name or f"column_{at + 1}" for at, name in enumerate(self._names)]
         names[0] = UNNAMED_INDEX if self._names[0] in ("", "unnamed: 0") else names[0]

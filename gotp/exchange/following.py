@@ -39,5 +39,9 @@ class FollowedPolicy:
             return
         if self._stamps is not None:
             _logger.info("The policy's files changed, and were read again.")
+        for key_id in policy.keyring.forgiven_since(self._policy.keyring):
+            _logger.warning(
+                "The key %s was revoked, and is trusted again. Is that list an older one?", key_id.hex()[:12]
+            )
         self._stamps = stamps if policy.files == self._policy.files else None
         self._policy, self._fault = policy, None

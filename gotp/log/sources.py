@@ -1,6 +1,6 @@
 """What a log remembers of the files that it was filled from, so that each row is logged once.
 
-A source is one state of a file, or one run of a pipe: which entry stood at each position. A row is known by two short
+A source is one state of a file, or one run of a pipe: which entry stood at each position. A row is known by three short
 digests, and no text.
 """
 
@@ -23,8 +23,10 @@ EARLY = 0
 _SCHEMA = (
     "CREATE TABLE files (source INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB, relative BLOB)",
     "CREATE TABLE rows (source INTEGER, position INTEGER, place INTEGER NOT NULL, words BLOB, exact BLOB,"
+    " named BLOB,"
     " PRIMARY KEY (source, position)) WITHOUT ROWID",
     "CREATE INDEX rows_by_words ON rows (words)",
+    "CREATE INDEX rows_by_name ON rows (named) WHERE named IS NOT NULL",
     "CREATE INDEX rows_by_place ON rows (place)",
     # So that a row is looked up among the erased ones alone, however many others say the same.
     "CREATE TABLE erased_words (words BLOB, place INTEGER, PRIMARY KEY (words, place)) WITHOUT ROWID",
@@ -32,19 +34,23 @@ _SCHEMA = (
     "CREATE TABLE beside (place INTEGER, pack BLOB, side TEXT NOT NULL, coverage TEXT NOT NULL,"
     " readings BLOB NOT NULL, PRIMARY KEY (place, pack)) WITHOUT ROWID",
 )
-_ROW = "position, place, words, exact, NOT EXISTS (SELECT 1 FROM private WHERE private.place = rows.place)"
+_ROW = "position, place, words, exact, named, NOT EXISTS (SELECT 1 FROM private WHERE private.place = rows.place)"
 _WORDS_A_QUERY = 900
 # What 0.1.0 left out of a turn's text, or wrote otherwise.
 _TAGGED = re.compile(r"<(think|name|tool_call_id|tool_call)>.*?(</\1>\n?|\Z)", re.DOTALL)
 
 
 class KnownRow(NamedTuple):
-    """`words` is a digest of what was said, and `exact` of all of it, with its ids, its times and the packs."""
+    """`words` is a digest of what was said, and `exact` of all of it, with its ids, its times and the packs.
+
+    `named` is of its id and its first message, which outlast most edits. A row with no id or time has none.
+    """
 
     position: int
     place: int
     words: bytes | None
     exact: bytes | None
+    named: bytes | None
     erased: bool
 
 
@@ -68,7 +74,7 @@ class Sources:
         while page := self._database.rows(query, place):
             for place, disclosure in page:
                 words = self.early_words(Disclosure.decode(disclosure).turns) if disclosure else None
-                self.add_row(EARLY, position, place, words, None)
+                self.add_row(EARLY, position, place, words, None, None)
                 position += 1
 
     def digest(self, content: Any) -> bytes:
@@ -90,6 +96,9 @@ class Sources:
     def erased_with(self, words: Iterable[bytes]) -> list[KnownRow]:
         query = f"SELECT {_ROW} FROM rows WHERE place IN (SELECT place FROM erased_words WHERE words = ?)"
         return [KnownRow(*row) for digest in words for row in self._database.rows(query, digest)]
+
+    def named(self, name: bytes | None) -> list[KnownRow]:
+        return list(map(KnownRow._make, self._database.rows(f"SELECT {_ROW} FROM rows WHERE named = ?", name)))
 
     def note_erased(self, place: int) -> None:
         self._database.rows("INSERT OR IGNORE INTO erased_words SELECT words, place FROM rows WHERE place = ?", place)
@@ -161,8 +170,9 @@ class Sources:
                 found[source].append(KnownRow(*row))
         return {source: sorted(found[source]) for source in sorted(found.keys() - {EARLY}, reverse=True)}
 
-    def add_row(self, source: int, position: int, place: int, words: bytes | None, exact: bytes | None) -> None:
-        self._database.rows("REPLACE INTO rows VALUES (?, ?, ?, ?, ?)", source, position, place, words, exact)
+    def add_row(self, source: int, position: int, place: int, *digests: bytes | None) -> None:
+        """The digests are those of a `KnownRow`."""
+        self._database.rows("REPLACE INTO rows VALUES (?, ?, ?, ?, ?, ?)", source, position, place, *digests)
 
     def has_row(self, source: int, position: int) -> bool:
         return bool(self._database.value("SELECT 1 FROM rows WHERE source = ? AND position = ?", source, position))

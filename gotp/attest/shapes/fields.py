@@ -1,5 +1,6 @@
 """Accounting for every field of an object: it is read, known to be harmless, or refused by name."""
 
+import math
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -35,6 +36,8 @@ CONVERSATION_FIELDS = frozenset({
     "completion", "output", "reasoning", "tools", "functions", "image", "images", "audio", "attachments", "options",
     "system_prompt", "previous_response_id", "chat_template_kwargs", "assistant", "tool_calls", "reasoning_content",
 })  # fmt: skip
+# Whatever such a field holds, even a number, is an answer.
+_ANSWER = re.compile(r"(.*[_ ])?(answers?|reply|response|completion|output|chosen|rejected|solution)", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?|true|false", re.IGNORECASE)
 
 
@@ -67,8 +70,19 @@ def holds_anything(value: Any) -> bool:
     return value is not None and value != ""
 
 
+def _is_answer(name: str, value: Any) -> bool:
+    """A flag such as `is_rejected` is a label."""
+    return (
+        bool(_ANSWER.fullmatch(str(name)))
+        and not isinstance(value, bool)
+        and not str(name).startswith(("is_", "has_", "max_"))
+    )
+
+
 def _is_bookkeeping(name: str, value: Any) -> bool:
     if isinstance(value, Mapping) and holds_anything([value.get("chat_template_kwargs"), value.get("enable_thinking")]):
+        return False
+    if name in ("model", "status") and isinstance(value, str) and len(value.split()) > 4:
         return False
     return name in _ON_A_RECORD or _is_mark(name, value) or not holds_words(value)
 
@@ -79,7 +93,11 @@ class Fields:
     def __init__(self, values: Any, what: str, ignored: Collection[str]) -> None:
         if not isinstance(values, Mapping):
             raise InputError(f"{what} must be an object, not a {type(values).__name__}")
-        self._left = {name: value for name, value in values.items() if value is not None and name not in ignored}
+        # A data frame writes an empty cell as NaN.
+        filled = (
+            (name, value) for name, value in values.items() if not (isinstance(value, float) and math.isnan(value))
+        )
+        self._left = {name: value for name, value in filled if value is not None and name not in ignored}
         self.what, self.ignored, self.taken = what, ignored, dict[str, Any]()
         # Those of the whole record, at any depth.
         self.labels: list[str] = []
@@ -106,7 +124,11 @@ class Fields:
         return [
             name
             for name, value in self._left.items()
-            if (holds_anything(value) if name in CONVERSATION_FIELDS else not _is_bookkeeping(name, value))
+            if (
+                holds_anything(value)
+                if name in CONVERSATION_FIELDS or _is_answer(name, value)
+                else not _is_bookkeeping(name, value)
+            )
         ]
 
     def finish_record(self) -> None:

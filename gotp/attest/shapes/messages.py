@@ -22,7 +22,7 @@ MESSAGE_FIELDS = (
     "role", "content", "name", "refusal", "reasoning_content", "reasoning", "thinking", "tool_calls", "function_call",
     "tool_call_id",
 )  # fmt: skip
-_TEXT_KINDS = ("text", "input_text", "output_text", "summary_text", "reasoning_text")
+_TEXT_KINDS = ("text", "input_text", "output_text", "summary_text")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def read_messages(items: Any, outer: Fields) -> list[ChatMessage]:
             continue
         fields = outer.inner(item, "a message")
         # The Responses API lists the reasoning, the words and the calls of one turn as items of their own.
-        is_piece = fields.peek("type") in ("reasoning", "function_call")
+        is_piece = fields.peek("type") in ("reasoning", "thinking", "function_call")
         found = _item(fields)
         fields.finish_message()
         if messages and (continues or is_piece) and messages[-1].role == found[0].role == "assistant":
@@ -74,11 +74,21 @@ def _item(fields: Fields) -> list[ChatMessage]:
             return [ChatMessage("assistant", (_call(fields.take("call_id", str), fields, "arguments"),))]
         case "function_call_output":
             return [ChatMessage("tool", read_parts(fields.take("output"), fields), answers=fields.take("call_id", str))]
-        case "reasoning":
+        case "reasoning" | "thinking":
+            fields.take("role")
             texts = (*read_parts(fields.take("summary"), fields), *read_parts(fields.take("content"), fields))
             return [
                 ChatMessage("assistant", tuple(Reasoning(text) if isinstance(text, str) else text for text in texts))
             ]
+    if fields.peek("from") == "function_call":
+        fields.take("from")
+        value = parsed(fields.take("value"))
+        listed = value if isinstance(value, list) else [value]
+        return [
+            ChatMessage(
+                "assistant", tuple(_tool_call(fields.inner({"function": call}, "a tool call")) for call in listed)
+            )
+        ]
     if fields.peek("from") is not None:
         return [ChatMessage(_role(fields.take("from")), read_parts(fields.take("value"), fields))]
     return _message(fields)
@@ -158,6 +168,8 @@ def _part(given: Any, outer: Fields) -> Part:
         return ""
     if kind in _TEXT_KINDS:
         part = fields.take("text", str) or ""
+    elif kind == "reasoning_text":
+        part = Reasoning(fields.take("text", str) or "")
     elif kind == "refusal":
         part = fields.take("refusal", str) or ""
     elif kind == "thinking":

@@ -113,6 +113,10 @@ class Keyring:
     def is_revoked(self, key_id: bytes) -> bool:
         return key_id in self._revoked
 
+    def forgiven_since(self, earlier: "Keyring") -> list[bytes]:
+        """The trusted keys that were revoked there, and are not here."""
+        return sorted((earlier._revoked - self._revoked) & self._keys.keys())
+
     def open_note(self, note: Note, anchored: bool = False) -> bytes:
         """The identity that signed a checkpoint."""
         for key_id, entry in self._keys.items():
