@@ -24,7 +24,7 @@ with tempfile.TemporaryDirectory() as folder:
         while log.head().size < size:
             with log.writing():
                 for _ in range(5000):
-                    log.add(attester.pack, measured)
+                    log.add(attester.packs, measured)
 
     def prove(log, size):
         return [
@@ -32,7 +32,7 @@ with tempfile.TemporaryDirectory() as folder:
             for _ in range(20)
         ]
 
-    small, large = alternate(*(lambda log=log: [log.add(attester.pack, measured) for _ in range(20)] for log in logs))
+    small, large = alternate(*(lambda log=log: [log.add(attester.packs, measured) for _ in range(20)] for log in logs))
     report("A durable append", f"{large / small:.2f}×   {large * 50:.2f} ms against {small * 50:.2f} ms")
     small, large = alternate(*(lambda it=it: prove(*it) for it in zip(logs, SIZES)))
     report(

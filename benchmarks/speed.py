@@ -80,7 +80,8 @@ def protocol(model, stock):
     def forward(count):
         return stock.base_model(torch.tensor([tokens[:count]]), use_cache=False)
 
-    text = model.files.tokenizer.decode(tokens[: 32 - attester.lay_out("a").last[0]])
+    # The template's own tokens come on top of these for us, and not for stock.
+    text = model.files.tokenizer.decode(tokens[:32])
     attested = attester.attest(text)
     compare(
         f"A whole attestation of 32 tokens ({len(attested.attestation):,} bytes)",

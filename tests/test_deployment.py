@@ -162,7 +162,7 @@ def test_a_system_prompt_with_no_room_is_our_own_error(tiny_model, key):
 def test_a_key_that_is_no_longer_revoked_is_named(key, caplog):
     (peer := gotp.SigningKey()).save("peer")
     for name, revoked in (("old", gotp.SigningKey()), ("new", peer)):
-        gotp.revoke([revoked.public], key, out=f"{name}.revocations")
+        gotp.revoke([revoked.public], f"{name}.revocations", key)
     followed = FollowedPolicy(trusting_files(["me.pub", "peer.pub"], ["new.revocations"]), lambda policy: None)
     assert followed.current().keyring.is_revoked(peer.public.id)
     Path("old.revocations").replace("new.revocations")

@@ -38,8 +38,11 @@ levels = {
     "keys-2": envelopes.key_cases,
     "log-2": additions.log_cases,
     "exchange-2": additions.exchange_cases,
-    "policy-2": additions.policy_cases,
-    "policy-3": additions.several_packs_cases,
+    "policy-2": lambda kit: [
+        *additions.policy_cases(kit),
+        *additions.unusable_policy_cases(kit),
+        *additions.several_packs_cases(kit),
+    ],
     **({"real": attestations.real_cases, "real-2": chats.real_cases} if "--real" in sys.argv else {}),
 }
 for level, cases in levels.items():

@@ -148,6 +148,17 @@ def policy_cases(kit):
         yield case(f"bundle-drift-{name}", "bundle", expect, bundle={"path": f"bundles/{bundle}.bundle"}, **given)
 
 
+def unusable_policy_cases(kit):
+    peers = {
+        "time-without-an-offset": "not_after = 2030-01-01T00:00:00",
+        "key-listed-twice": '[[peers]]\nkey = "alice.pub"',
+    }
+    for name, more in peers.items():
+        text = f'version = 1\n[[peers]]\nkey = "alice.pub"\n{more}\n[rules.default]\nreplay = 0\n'
+        given = {"policy": kit.file(f"policies/{name}.toml", text.encode()), "now": TIME, **kit.setup}
+        yield case(name, "signature", {"verdict": "unusable"}, attestation=kit.attest("hello").attestation, **given)
+
+
 def several_packs_cases(kit):
     second, file = chat_kit.second_pack(kit)
     attested = chat_kit.attest(kit, [Turn("user", "hello")], "llama", packs=[kit.pack, second])

@@ -28,7 +28,16 @@ def _signatures(kit):
     yield "algorithm-not-the-keys", signed(labels | {1: _ML_DSA_44}), rejected("bad-signature")
     yield "signature-too-long", with_signature(labels, signature + b"\0"), rejected("bad-signature")
     yield "later-version", signed(labels | {16: labels[16].replace("=2", "=3")}), rejected("wrong-type")
-    yield "field-in-version-1", signed(cbor.parse(cbor.parse(first[1:])[0])), rejected("malformed")
+    older, _, plain, _ = cbor.parse(first[1:])
+    for name, value in {
+        "template": fields["template"],
+        "beside": [fields["measurement"] | {"pack": bytes(32)}],
+    }.items():
+        yield (
+            f"{name}-in-version-1",
+            signed(cbor.parse(older), cbor.parse(plain) | {name: value}),
+            rejected("malformed"),
+        )
     yield (
         "pack-twice",
         signed(fields=fields | {"beside": [fields["measurement"] | {"distance": 1}]}),
