@@ -21,7 +21,7 @@ def levels(*names):
 
 @pytest.mark.parametrize(
     ("chosen", "least"),
-    [(OFFLINE_LEVELS, 554), pytest.param(["real"], 5, marks=pytest.mark.real)],
+    [(OFFLINE_LEVELS, 557), pytest.param(["real"], 5, marks=pytest.mark.real)],
     ids=["offline", "real"],
 )
 def test_our_verifier_passes_every_vector(cli, chosen, least):

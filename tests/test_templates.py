@@ -17,6 +17,7 @@ import gotp
 from gotp.engine.streaming import pieces_of
 from gotp.probes.training.chat_format import plain_format
 from gotp.research.templates import compare_templates, sample_chats
+from gotp_verifier.wire.conversation import Conversation, Setting, Turn
 from gotp_verifier.wire.disclosure import Disclosure
 from tools.vectors.kit import tiny_pack
 
@@ -326,3 +327,41 @@ def test_the_templates_own_preamble_is_run_once_and_changes_no_bit(kernels, key,
         text_of(shared, shared.model.preamble.tokens) == "<|open|>s\nbe brief<|close|><|open|>u\n<|close|><|open|>a\n"
     )
     reproduced(shared, shared.generate("hi", 4, per_token=True))
+
+
+@pytest.mark.parametrize("family", ["qwen3", "r1_distill"])
+@pytest.mark.parametrize("text", ["ok</think>HIDDEN</think>fine", "<think>\nhm\n</think>\n\nWait.", "use <think>"])
+def test_a_template_neither_cuts_nor_repeats_a_reply_nor_adds_earlier_turns_to_it(stand_in, family, text):
+    attester, earlier = stand_in(family), [ASK, {"role": "assistant", "content": "<think>a</think>b"}, ASK]
+    disclosure = reproduced(
+        attester, attester.attest([*earlier, {"role": "assistant", "content": text, "tool_calls": [CALL]}])
+    )
+    read = read_text(attester, disclosure)
+    assert (read.count(text), read.count("Hull"), "Tide?" in read) == (1, 1, False)
+
+
+def test_a_text_that_the_template_cuts_in_the_middle_is_named(stand_in):
+    attester, cut = stand_in("smollm3"), {"role": "system", "content": "Be /no_think brief."}
+    assert reproduced(attester, attester.attest([cut, ASK])).unshown == ("turns.0.text",)
+
+
+def test_no_span_depends_on_the_word_that_probes_the_template(stand_in):
+    chats = ([{"role": "user", "content": f"q{digit:x} revenue?"}, ASK] for digit in range(16))
+    assert {stand_in("qwen3").lay_out(chat).first for chat in chats} == {stand_in("qwen3").lay_out("quick").first}
+
+
+def test_the_last_message_must_stand_last(stand_in):
+    for text in ("Be kind.", " "):
+        with pytest.raises(gotp.InputError, match="no place for a last message from the system"):
+            stand_in("r1_distill").read([ASK, {"role": "system", "content": text}])
+    empty = Turn("user", "")
+    chat = Conversation((empty, Turn("assistant", "Low."), empty), Setting(json.dumps(TOOLS)))
+    assert stand_in("mistral_nemo").lay_out(chat).last_tokens == ()
+
+
+def test_json_that_is_nested_too_deep_is_refused(stand_in):
+    deep = json.loads("[" * 300 + "]" * 300)
+    with pytest.raises(gotp.InputError, match="deeply nested"):
+        stand_in("qwen3").read({"messages": [ASK], "chat_template_kwargs": {"a": deep}})
+    with pytest.raises(gotp.InputError, match="deeply nested"):
+        stand_in("qwen3").model.prompt_tokens([ASK], a=deep)

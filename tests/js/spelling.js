@@ -1,5 +1,6 @@
 // The one spelling of a conversation's JSON and of its date (spec/chats.md).
 
+const DEEPEST = 64;
 const PIECES = /"[^"\\]*(?:\\.[^"\\]*)*"|[,:] |[[\]{}]|[\w.+-]+/gy;
 
 function parses(text) {
@@ -25,7 +26,11 @@ export function isSpeltJson(text) {
   if (!parses(text)) return false;
   const pieces = text.match(PIECES) ?? [];
   const keysOfOpenObjects = [];
+  let depth = 0;
   for (const [i, piece] of pieces.entries()) {
+    if (piece === ']' || piece === '}') depth -= 1;
+    if (depth > DEEPEST) return false;
+    if (piece === '[' || piece === '{') depth += 1;
     if (piece === '-0' || (piece.startsWith('"') && !isSpeltText(piece))) return false;
     if (piece === '{') keysOfOpenObjects.push(new Set());
     if (piece === '}') keysOfOpenObjects.pop();

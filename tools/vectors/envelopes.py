@@ -61,6 +61,7 @@ def _disclosures(kit):
         "default-written-out": fields | {"unseen": ""},
         "tools-not-json": fields | {"setting": {"tools": "[tide"}},
         "tools-not-an-array": fields | {"setting": {"tools": '{"name": "tide"}'}},
+        "tools-too-deep": fields | {"setting": {"tools": "[" * 65 + "1" + "]" * 65}},
         "key-twice-in-arguments": fields | {"turns": [call]},
         "date-with-a-zone": fields | {"setting": {"date": "2027-01-04T09:30:00Z"}},
         "unseen-in-version-1": first | {"unseen": "x"},

@@ -5,8 +5,8 @@ from dataclasses import replace as changed
 from msgspec.structs import replace
 
 from gotp.attest.signing import sign
+from gotp_verifier.reading.probing import as_message
 from gotp_verifier.reading.reader import Reader
-from gotp_verifier.reading.templated import as_message
 from gotp_verifier.wire.conversation import Conversation, Setting, Turn
 from gotp_verifier.wire.cose import Context
 from gotp_verifier.wire.disclosure import Disclosure
@@ -47,6 +47,8 @@ def _goods(kit):
     for name, turns in chats.items():
         for model in ("full", "bare", "llama"):
             yield good(kit, f"{model}-{name}", attest(kit, turns, model), model)
+    yield good(kit, "text-that-the-template-edits", attest(kit, [Turn("user", "a~b")], "bare"), "bare")
+    yield good(kit, "text-that-starts-like-a-probe-word", attest(kit, [Turn("user", "q1"), ASKED]))
     yield good(kit, "variables", attest(kit, [ASKED], setting=Setting(variables='{"mood": "glad", "content": 1}')))
 
 

@@ -64,7 +64,9 @@ def as_json(value: Any) -> str:
     try:
         return json_text(json.loads(json_text(value)))
     except (TypeError, ValueError, RecursionError):
-        raise InputError("tools, their arguments and variables must be plain JSON values") from None
+        raise InputError(
+            "tools, their arguments and variables must be plain JSON values, not too deeply nested"
+        ) from None
 
 
 def as_setting(declared: dict[str, Any]) -> Setting:

@@ -4,6 +4,7 @@ Jinja's sandbox keeps a template from Python's insides. This adds a meter: every
 and so does the size of every value that is made. What could make a huge value in one step is weighed beforehand.
 """
 
+import inspect
 import json
 import re
 import time
@@ -22,7 +23,7 @@ from jinja2.visitor import NodeTransformer
 from ..support import limits
 from ..support.errors import InputError, TemplateFault
 
-# The others are random, are for HTML, or pad to any width.
+# The others are random, are for HTML, or could do any amount of work in one step.
 _FILTERS = (
     "abs attr capitalize count d default dictsort e escape first float format indent int items join last length list"
     " lower map max min reject rejectattr replace reverse safe select selectattr sort string title trim unique upper"
@@ -154,13 +155,23 @@ class _Metering(NodeTransformer):
         if isinstance(node, nodes.For):
             node.iter = _reported(node.iter, "loop")
         elif isinstance(node, nodes.Output):
-            node.nodes = [_reported(part) for part in node.nodes]
+            node.nodes = [_reported(part, "written") for part in node.nodes]
         elif isinstance(node, nodes.Concat | nodes.List | nodes.Dict | nodes.Compare):
             return _reported(node)
         elif isinstance(node, nodes.Tuple | nodes.Getitem) and node.ctx == "load":
             made = isinstance(node, nodes.Tuple) or isinstance(node.arg, nodes.Slice)
             return _reported(node) if made else node
         return node
+
+
+def _written(value: Any) -> Any:
+    if isinstance(value, Iterator) or inspect.isroutine(value):
+        _too_much("writes an address in memory")
+    return _charged(value)
+
+
+def _lacking(name: str) -> Callable[..., NoReturn]:
+    return jinja2.pass_context(lambda *_, **__: _too_much(f"uses {name}, which is not available here"))
 
 
 def _steps(items: Any) -> Iterator[Any]:
@@ -175,13 +186,15 @@ class _Environment(ImmutableSandboxedEnvironment):
     def __init__(self) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=[loopcontrols, _Generation])
         filters = {name: self.filters[name] for name in _FILTERS.split()} | {"tojson": _to_json}
-        self.filters = {name: _metered(name, function) for name, function in filters.items()}
+        self.filters = {name: _lacking(name) for name in self.filters}
+        self.filters |= {name: _metered(name, function) for name, function in filters.items()}
         # A filter that takes the context is never run while compiling.
         self.filters["gotp made"] = jinja2.pass_context(lambda _, value: _charged(value))
+        self.filters["gotp written"] = jinja2.pass_context(lambda _, value: _written(value))
         self.filters["gotp loop"] = jinja2.pass_context(lambda _, items: _steps(items))
         self.tests = {name: _metered("test", cast(Any, test)) for name, test in self.tests.items()}
         self.binop_table = {name: _metered(name, function) for name, function in self.binop_table.items()}
-        self.globals = {name: self.globals[name] for name in ("range", "joiner")}
+        self.globals |= {name: _lacking(name) for name in ("lipsum", "cycler")}
         self.globals |= {"dict": lambda *given, **named: dict(*given, **named), "namespace": _Namespace}
         self.globals["raise_exception"] = _raise_exception
 

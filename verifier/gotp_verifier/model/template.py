@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..support.errors import InputError
 from ..wire import cbor
+from ..wire.conversation import json_text
 from .tokens import Tokenizer, check_unicode
 
 if TYPE_CHECKING:
@@ -113,8 +114,9 @@ class Template:
         given = [[{"role": "user", "content": messages}] if isinstance(messages, str) else messages, tools, variables]
         try:
             messages, tools, variables = json.loads(json.dumps(given, default=lambda value: value.model_dump()))
+            json_text([messages, tools, variables])
         except (AttributeError, TypeError, ValueError, RecursionError):
-            raise InputError("messages, tools and variables must be plain JSON values") from None
+            raise InputError("messages, tools and variables must be plain JSON values, not too deeply nested") from None
         if not (messages and isinstance(messages, list) and all(isinstance(message, dict) for message in messages)):
             raise InputError("`messages` must be a text, or a list of messages that each have a role and content")
         return self._tokenizer.encode_flagged(self.render(messages, tools, variables, today(), asking=True))

@@ -1,6 +1,7 @@
 """Every limit on what GoTP reads. Input past one is refused before any work is done on it."""
 
 MAX_NESTING = 16
+MAX_JSON_NESTING = 64
 MAX_KEY_BYTES = 4096
 MAX_SIGNED_BYTES = 2**20
 MAX_DISCLOSURE_BYTES = 4 * 2**20

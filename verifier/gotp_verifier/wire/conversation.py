@@ -14,6 +14,17 @@ Role = Literal["system", "user", "assistant", "tool"]
 
 def json_text(value: Any) -> str:
     """Tools, arguments and variables travel as JSON, since they may hold fractions and their keys have an order."""
+    level = [value]
+    for _ in range(limits.MAX_JSON_NESTING + 1):
+        inner = (
+            outer.values() if isinstance(outer, dict) else outer
+            for outer in level
+            if isinstance(outer, dict | list | tuple)
+        )
+        if not (level := [item for members in inner for item in members]):
+            break
+    if level:
+        raise ValueError(f"JSON is nested more than {limits.MAX_JSON_NESTING} deep")
     return json.dumps(value, ensure_ascii=False, allow_nan=False)
 
 
