@@ -168,3 +168,10 @@ def test_a_key_that_is_no_longer_revoked_is_named(key, caplog):
     Path("old.revocations").replace("new.revocations")
     assert not followed.current().keyring.is_revoked(peer.public.id)
     assert f"{peer.public.id.hex()[:12]} was revoked" in caplog.text
+
+
+def test_an_agent_whose_own_key_is_revoked_is_not_healthy(tiny):
+    gotp.revoke(["me.pub"], "own.revocations", tiny.key)
+    party = Party(tiny, trusting_files(["me.pub"], ["own.revocations"]))
+    with pytest.raises(gotp.InputError, match="revoke the key"):
+        party.agent.checks()["policy"]()

@@ -15,6 +15,7 @@ from gotp import InputError
 from gotp.bulk.inputs import as_chats
 from gotp.bulk.records import read_rows
 from gotp.probes.training.labelled import check_classes, read_labelled
+from gotp_launcher import gotp
 from gotp_verifier.wire.conversation import Turn
 
 CLEAN = 'text,kind\n"Hi, you ",1\nné,0\n'
@@ -30,6 +31,8 @@ SAVED = {
     "spare columns": CLEAN.replace("\n", ",,\n"),
     "yes and no": CLEAN.replace(",1", ",Yes").replace(",0", ", no"),
 }
+
+from .conftest import TINY, logged_texts, write_lines
 
 
 def labelled(text, name="data.csv", encoding="utf-8"):
@@ -185,3 +188,61 @@ def test_three_numbers_are_three_classes():
 @pytest.mark.parametrize("first", [b"{\n", b'[{"role": "user", "content": "a"\n', bytes(99) + b"{}\n"], ids=range(3))
 def test_a_bad_first_line_costs_only_itself(first):
     assert texts("a.jsonl", first + LINES) == [None, " one ", "né"]
+
+
+@pytest.mark.parametrize(
+    ("table", "texts"),
+    [
+        ("prompt,completion\nq1,a1\ncompletion,prompt\na2,q2\n", ["a1", "a2"]),
+        ("id,text\n1,a\ntext,lang\nb,en\n", ["a", "b"]),
+        ("prompt,response\nq1,a1\nanswer,question\na2,q2\n", ["a1", "a2"]),
+        ("id,text\n1,a\ntext,label,id\nb,x,2\n", ["a", "b"]),
+    ],
+)
+def test_joined_tables_each_follow_their_own_header(take, table, texts):
+    Path("in.csv").write_text(table)
+    assert (take("in.csv").refused, logged_texts()) == (0, texts)
+
+
+def test_a_row_is_not_taken_for_the_header(take):
+    Path("in.csv").write_text("body,kind\nhello,greeting\nprivate,text\nbye,text\n")
+    with pytest.raises(gotp.InputError, match="no column called text"):
+        take("in.csv")
+
+
+def test_an_array_of_texts_with_roles_is_not_one_chat(take):
+    Path("in.json").write_text('[{"role": "user", "text": "a"}, {"role": "assistant", "text": "b"}]')
+    assert (take("in.json").attested, logged_texts()) == (2, ["a", "b"])
+
+
+@pytest.mark.parametrize("stray", ["My test was positive", "My PIN 1234", "My test was positive, so call"])
+def test_words_that_slip_into_the_id_column_are_never_shown(cli, stray):
+    Path("in.csv").write_text(f"id,text\n1,Dear team\n{stray}\n")
+    ran = cli("read", "--inputs", "in.csv", *TINY, status=0 if "," in stray else 2)
+    assert "My " not in ran.out + ran.err
+
+
+@pytest.mark.parametrize(("mark", "refused"), [("", 1), ("\ufeff", 0)])
+def test_the_second_header_of_a_table_of_one_column_is_no_text(take, mark, refused):
+    Path("in.csv").write_text(f"text\none\n{mark}text\ntwo\n")
+    assert (take("in.csv").refused, logged_texts()) == (refused, ["one", "two"])
+
+
+def test_parquet_with_times_that_python_cannot_hold(take):
+    fine = pyarrow.array([1_700_000_000_123_456_789], pyarrow.timestamp("ns"))
+    message = pyarrow.StructArray.from_arrays(
+        [pyarrow.array(["user"]), pyarrow.array(["hi"]), fine], ["role", "content", "time"]
+    )
+    columns = {
+        "messages": pyarrow.ListArray.from_arrays([0, 1], message),
+        "latency": pyarrow.array([1234567891], pyarrow.duration("ns")),
+        "date": pyarrow.array([3_000_000], pyarrow.date32()),
+    }
+    parquet.write_table(pyarrow.table(columns), "in.parquet")
+    assert (take("in.parquet").refused, logged_texts()) == (0, ["hi"])
+
+
+def test_an_empty_cell_is_no_reply_and_a_broken_row_no_prompt(take):
+    take(write_lines("a.jsonl", [{"prompt": "asked", "response": float("nan")}]))
+    Path("b.csv").write_text("id,prompt,response\n1,hello\nworld,the reply\n2,alone,\n")
+    assert (take("b.csv").refused, logged_texts()) == (2, ["asked", "alone"])

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import sys
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pyarrow
@@ -14,12 +15,14 @@ from pyarrow import parquet
 
 import gotp
 
-from .conftest import RELEASES, TINY, logged_texts, words, write_lines
+from .conftest import RELEASES, logged_texts, words, write_lines
 
 MARKS = {
     "id": lambda at: {"id": f"u{at}", "timestamp": at},
     "any other name": lambda at: {"eventId": f"u{at}"},
     "row_id": lambda at: {"row_id": at},
+    "pk": lambda at: {"pk": at},
+    "timeUnixNano": lambda at: {"timeUnixNano": at},
     "Mongo": lambda at: {"_id": {"$oid": f"u{at}"}},
     "Elastic": lambda at: {"@timestamp": f"2027-01-01T00:00:00.{at:03}Z"},
 }
@@ -44,6 +47,9 @@ def test_exports_that_overlap_are_asked_about_only_there(take, marks, overlap):
 @pytest.mark.parametrize("inside", [False, True])
 @pytest.mark.parametrize("marks", MARKS.values(), ids=MARKS)
 def test_the_same_words_under_other_ids_are_not_taken_for_a_copy(take, marks, inside):
+    # On a message, a field that is not plainly an id or a time must be declared harmless.
+    take = partial(take, ignore=["pk", "timeUnixNano"])
+
     def day(start):
         messages = [{"role": "user", "content": text} for text in ("one", "two", "three")]
         return [
@@ -116,44 +122,6 @@ def test_a_first_release_log_that_two_files_filled_at_once(take):
     assert asked(take, rotated, 3).attested == 20
 
 
-@pytest.mark.parametrize(
-    ("table", "texts"),
-    [
-        ("prompt,completion\nq1,a1\ncompletion,prompt\na2,q2\n", ["a1", "a2"]),
-        ("id,text\n1,a\ntext,label,id\nb,x,2\n", ["a", "b"]),
-    ],
-)
-def test_joined_tables_each_follow_their_own_header(take, table, texts):
-    Path("in.csv").write_text(table)
-    assert (take("in.csv").refused, logged_texts()) == (0, texts)
-
-
-def test_a_row_is_not_taken_for_the_header(take):
-    Path("in.csv").write_text("body,kind\nhello,greeting\nprivate,text\nbye,text\n")
-    with pytest.raises(gotp.InputError, match="no column called text"):
-        take("in.csv")
-
-
-def test_an_array_of_texts_with_roles_is_not_one_chat(take):
-    Path("in.json").write_text('[{"role": "user", "text": "a"}, {"role": "assistant", "text": "b"}]')
-    assert (take("in.json").attested, logged_texts()) == (2, ["a", "b"])
-
-
-@pytest.mark.parametrize(
-    ("message", "record", "named"),
-    [
-        ({}, {"user": "请告诉我怎么做"}, "user"),
-        ({}, {"look_at": "some long text"}, "look_at"),
-        ({}, {"System Prompt Text": "obey"}, "System Prompt Text"),
-        ({"role": "assistant", "content": None, "parsed": {"a": "words"}}, {}, "parsed"),
-    ],
-)
-def test_words_are_never_taken_for_an_id_or_a_setting(tiny, message, record, named):
-    hello = {"role": "user", "content": "hi"}
-    with pytest.raises(gotp.InputError, match=named):
-        tiny.read({"messages": [hello, hello | message]} | record)
-
-
 def with_tools(at):
     tool = {"type": "function", "function": {"name": "w", "parameters": {f"only_{at}": "x"}}}
     return {
@@ -199,33 +167,6 @@ def test_a_row_that_goes_on_from_an_erased_conversation_is_refused_until_that_is
     assert take("in.jsonl").attested == 1
 
 
-@pytest.mark.parametrize("stray", ["My test was positive", "My PIN 1234", "My test was positive, so call"])
-def test_words_that_slip_into_the_id_column_are_never_shown(cli, stray):
-    Path("in.csv").write_text(f"id,text\n1,Dear team\n{stray}\n")
-    ran = cli("read", "--inputs", "in.csv", *TINY, status=0 if "," in stray else 2)
-    assert "My " not in ran.out + ran.err
-
-
-@pytest.mark.parametrize(("mark", "refused"), [("", 1), ("\ufeff", 0)])
-def test_the_second_header_of_a_table_of_one_column_is_no_text(take, mark, refused):
-    Path("in.csv").write_text(f"text\none\n{mark}text\ntwo\n")
-    assert (take("in.csv").refused, logged_texts()) == (refused, ["one", "two"])
-
-
-def test_parquet_with_times_that_python_cannot_hold(take):
-    fine = pyarrow.array([1_700_000_000_123_456_789], pyarrow.timestamp("ns"))
-    message = pyarrow.StructArray.from_arrays(
-        [pyarrow.array(["user"]), pyarrow.array(["hi"]), fine], ["role", "content", "time"]
-    )
-    columns = {
-        "messages": pyarrow.ListArray.from_arrays([0, 1], message),
-        "latency": pyarrow.array([1234567891], pyarrow.duration("ns")),
-        "date": pyarrow.array([3_000_000], pyarrow.date32()),
-    }
-    parquet.write_table(pyarrow.table(columns), "in.parquet")
-    assert (take("in.parquet").refused, logged_texts()) == (0, ["hi"])
-
-
 def test_a_row_whose_time_was_touched_is_asked_about(take):
     rows = [{"id": f"r{at}", "text": f"row {at}", "updated_at": "2025-01-01"} for at in range(9)]
     take(write_lines("in.jsonl", rows))
@@ -243,23 +184,8 @@ def test_an_erased_row_stays_out_by_its_id_whatever_else_changes(take, monkeypat
         assert take("-" if piped else "in.jsonl") == gotp.RowCounts(attested=1, erased=1)
 
 
-@pytest.mark.parametrize(
-    "record",
-    [
-        {"model_answer": "42"},
-        {"Answer": 42},
-        {"chosen": "True"},
-        {"answers": {"text": ["1990"]}},
-        {"model": "Hi, how can I help you?"},
-    ],
-    ids=lambda record: next(iter(record)),
-)
-def test_an_answer_is_not_passed_over_for_being_short(tiny, record):
-    with pytest.raises(gotp.InputError, match=next(iter(record))):
-        tiny.read({"question": "Six sevens?"} | record)
-
-
-def test_an_empty_cell_is_no_reply_and_a_broken_row_no_prompt(take):
-    take(write_lines("a.jsonl", [{"prompt": "asked", "response": float("nan")}]))
-    Path("b.csv").write_text("id,prompt,response\n1,hello\nworld,the reply\n2,alone,\n")
-    assert (take("b.csv").refused, logged_texts()) == (2, ["asked", "alone"])
+def test_a_small_overlap_of_everyday_words_loses_nothing(take):
+    Path("mon.csv").write_text("id,text\n1,hi\n2,refund\n3,thanks\n4,my order\n")
+    Path("tue.csv").write_text("id,text\n4,my order\n5,thanks\n6,hi\n7,refund\n")
+    take("mon.csv")
+    assert asked(take, "tue.csv", 1).attested == 3

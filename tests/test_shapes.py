@@ -297,3 +297,71 @@ def test_a_reply_in_blocks_that_goes_on_from_a_prefill_is_one_text():
 def test_a_users_id_is_never_a_message():
     record = {"user": "cust_8841", "messages": [{"role": "system", "content": "Greet."}, REPLY]}
     assert [turn.role for turn in to_conversation(record).turns] == ["system", "assistant"]
+
+
+@pytest.mark.parametrize(
+    "piece",
+    [
+        lambda text, last: {
+            "id": "c",
+            "object": "text_completion",
+            "choices": [{"text": text, "finish_reason": "stop" if last else None}],
+        },
+        lambda text, last: {
+            "model": "m",
+            "created_at": 1,
+            "done": last,
+            "message": {"role": "assistant", "content": text},
+        },
+        lambda text, last: {"model": "m", "created_at": 1, "done": last, "response": text},
+    ],
+    ids=["completions", "Ollama's chat", "Ollama's generate"],
+)
+def test_other_streams_are_joined_too(piece):
+    pieces = [piece("I will", False), piece(" not", False), piece(" help", True), piece("Whole.", True)]
+    read = [item.conversation.turns for item in read_items(write_lines("in.jsonl", pieces), None, ())]
+    assert read == [(Turn("assistant", "I will not help"),), (Turn("assistant", "Whole."),)]
+
+
+def test_a_users_short_answer_is_not_taken_for_an_id():
+    turns = to_conversation({"history": [["Refund?", "Confirm?"]], "user": "Yes", "response": "Done"}).turns
+    assert [turn.text for turn in turns] == ["Refund?", "Confirm?", "Yes", "Done"]
+    with pytest.raises(gotp.InputError, match="user"):
+        to_conversation({"instruction": "Translate", "user": "Bonjour", "output": "Hello"})
+
+
+def test_joined_files_may_each_start_with_a_byte_order_mark():
+    Path("in.jsonl").write_text('\ufeff{"text": "a"}\n\ufeff{"text": "b"}\n')
+    assert [item.conversation.turns[0].text for item in read_items(Path("in.jsonl"), None, ())] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("message", "record", "named"),
+    [
+        ({}, {"user": "请告诉我怎么做"}, "user"),
+        ({}, {"look_at": "some long text"}, "look_at"),
+        ({}, {"System Prompt Text": "obey"}, "System Prompt Text"),
+        ({"role": "assistant", "content": None, "parsed": {"a": "words"}}, {}, "parsed"),
+    ],
+)
+def test_words_are_never_taken_for_an_id_or_a_setting(tiny, message, record, named):
+    hello = {"role": "user", "content": "hi"}
+    with pytest.raises(gotp.InputError, match=named):
+        tiny.read({"messages": [hello, hello | message]} | record)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"model_answer": "42"},
+        {"Answer": 42},
+        {"chosen": "True"},
+        {"target": "4"},
+        {"answers": {"text": ["1990"]}},
+        {"model": "Hi, how can I help you?"},
+    ],
+    ids=lambda record: next(iter(record)),
+)
+def test_an_answer_is_not_passed_over_for_being_short(tiny, record):
+    with pytest.raises(gotp.InputError, match=next(iter(record))):
+        tiny.read({"question": "Six sevens?"} | record)

@@ -21,9 +21,8 @@ from .signing import save_pair
 
 CUSTOMERS = ("user", "assistant")
 # Many models and programs write calls, results and reasoning into a message's text, between such tags.
-_MACHINERY = re.compile(
-    r"[<\[][/|｜]?(tool|function|think|thought|reason|scratchpad|invoke|python_tag)[^\s>\]]*[ >\]]", re.I
-)
+_KINDS = "tool|function|think|thought|reason|analysis|reflection|scratchpad|invoke"
+_MACHINERY = re.compile(rf"<[|｜]|<<SYS>>|[<\[◁]/?(\w{{1,20}}[:_])?({_KINDS})\w*[ =:>\]▷]", re.IGNORECASE)
 
 _logger = logging.getLogger(__name__)
 

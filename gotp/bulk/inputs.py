@@ -12,7 +12,7 @@ from gotp_verifier.support.files import StrPath
 from gotp_verifier.wire.conversation import Conversation
 
 from ..attest.messages import Input, as_conversation, tell_unread, to_conversation
-from ..attest.shapes.fields import is_id_or_time, is_prose
+from ..attest.shapes.fields import is_prose, may_mark_a_row
 from ..attest.shapes.records import read_record
 from .lines import Row
 from .records import Format, read_rows
@@ -64,12 +64,12 @@ def _marks(value: Any, within: str | None = None) -> Iterator[tuple[str, str]]:
         for name, inner in value.items():
             # A table's own count of its rows moves when one is deleted, and a tool's fields are not the row's.
             if name not in ("tools", "functions") and not (name == UNNAMED_INDEX and str(inner).isdigit()):
-                yield from _marks(inner, within or (name.lower() if is_id_or_time(name) else None))
+                yield from _marks(inner, within or (name.lower() if may_mark_a_row(name) else None))
     elif isinstance(value, list):
         yield from (mark for inner in value for mark in _marks(inner, within))
     elif within and value is not None:
         # Each program that exports a time writes it in its own way.
-        yield within, re.sub(r"(?<=\d)T(?=\d\d:)", " ", str(value))
+        yield within, re.sub(r"(?<=\d)T(?=\d\d:)", " ", str(value)).replace("+00:00", "Z")
 
 
 def telling_unread(items: Iterable[Item]) -> Iterator[Item]:

@@ -24,12 +24,14 @@ from .recognising import FileRow, Recognition
 Status = Literal["new", "done", "erased"]
 Repeats = Literal["old", "new"]
 # Unlike a user's or a session's id, these belong to one row.
-_OWN_MARKS = {"id", "custom_id", "uuid", "request_id", "message_id", "timestamp", "time", "ts", "created", "created_at"}
+_OWN_IDS = {"id", "_id", "custom_id", "uuid", "request_id", "requestid", "message_id", "event_id"}
+_OWN_MARKS = {*_OWN_IDS, "timestamp", "time", "ts", "created", "created_at"}
 
 
 def _digests(sources: Sources, packs: Sequence[Pack], item: Item) -> tuple[bytes, bytes, bytes | None]:
     conversation, read_with = cast(Conversation, item.conversation), sorted(pack.digest.hex() for pack in packs)
-    words, own = sources.words_so_far(conversation), item.marks if item.id is None else [str(item.id)]
+    ids = [value for name, value in item.marks if name in _OWN_IDS] if item.id is None else [str(item.id)]
+    words, own = sources.words_so_far(conversation), ids or item.marks
     named = sources.digest([own, item.choice, words[0].hex()]) if own else None
     return words[-1], sources.exact(conversation, item.marks, item.choice, read_with), named
 

@@ -10,6 +10,8 @@ from .matching import Comparison, Keys, Pairs, by_content
 
 # Release 0.1.0 kept no ids, and mixed the rows of all files, so less is evidence there.
 _EARLY_ANCHORS = 3
+# Fewer rows that say the same under other ids are everyday repeats.
+_RENUMBERED_ROWS = 7
 
 
 class FileRow(NamedTuple):
@@ -111,8 +113,10 @@ class Recognition:
         agreeing = (*equal, *(self._places[row.place] for row in rows if row.place in self._places))
         same_ids = any(self._file[at].has_id for at in agreeing)
         alike = self._compare(source, rest if same_ids else words)
-        if (suspect and not same_ids) or alike.is_suspect() or alike.certain():
-            return equal | by_content(*rest)
+        renumbered = by_content(*rest)
+        enough = not same_ids or len(renumbered) >= _RENUMBERED_ROWS
+        if (suspect and not same_ids) or (enough and alike.is_suspect()) or alike.certain():
+            return equal | renumbered
         return {at: there for at, there in equal.items() if suspect or changed or self._file[at].has_id}
 
     def _doubt_joined(self, shared: dict[int, list[KnownRow]]) -> None:

@@ -77,7 +77,7 @@ def _line_rows(path: Path, lines: Iterator[Line], format: Format | None) -> Iter
             yield Row(number, fault or {"text": text})
         elif structured:
             if not _NO_DATA.fullmatch(text):
-                record = as_record(parse_json(text.removeprefix("data:")))
+                record = as_record(parse_json(text.removeprefix("\ufeff").removeprefix("data:")))
                 if format is None and isinstance(record, InputError) and not text.lstrip().startswith(("{", "data:")):
                     record = InputError(f"{record}; if each line is a text, give `format` txt")
                 yield Row(number, record)
@@ -160,11 +160,11 @@ def _with_streams_joined(rows: Iterable[Row]) -> Iterator[Row]:
         last = row.line
         if isinstance(row.record, InputError):
             streams.miss()
-        if not is_chunk(row.record):
+        if not is_chunk(chunk := streams.as_chat_chunk(row.record)):
             yield row
             continue
         try:
-            if response := streams.add(row.get()):
+            if response := streams.add(chunk):
                 yield Row(row.line, response)
         except InputError as error:
             streams.miss()

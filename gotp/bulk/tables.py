@@ -12,15 +12,28 @@ from typing import Any
 from gotp_verifier import InputError
 from gotp_verifier.support.text import quoted_field
 
-from ..attest.shapes.fields import CONVERSATION_FIELDS
+from ..attest.shapes.fields import CONVERSATION_FIELDS, LABELS, is_id_or_time
 from .lines import LONGEST_LINE, Line, Row, as_record, parse_json
 
 # A spreadsheet may have a title above its header.
 _HEADER_WITHIN = 20
-_KEYS = {"text", "messages", "conversations", "question", "instruction", "prompt", "input", "request", "content"}
+_KEYS = {
+    "text",
+    "messages",
+    "conversation",
+    "conversations",
+    "question",
+    "instruction",
+    "prompt",
+    "input",
+    "request",
+    "content",
+}
+_USUAL = _KEYS | CONVERSATION_FIELDS | LABELS
 # How such a cell starts. A response may also be a reply that is written in JSON.
 _JSON_CELLS = {
-    **dict.fromkeys(("messages", "conversations", "history"), r"\s*\["),
+    **dict.fromkeys(("messages", "conversation", "conversations", "history"), r"\s*\["),
+    **dict.fromkeys(("prompt", "completion"), r'\s*\[\s*\{\s*"(role|content)"'),
     "request": r"\s*\{",
     "response": r"(?s)\s*[\[{].*[\"'](choices|role)[\"']\s*:",
 }
@@ -122,7 +135,8 @@ class _Table:
         """Where files were joined, the next header may order its columns otherwise, or have more or fewer."""
         names = [cell.strip("\ufeff ").lower() for cell in cells]
         named = [name for name in names if name]
-        again = names == self._names or len(set(named) & set(self._names)) > 1
+        usual = len(named) > 1 and all(name in _USUAL or is_id_or_time(name) for name in named)
+        again = usual or names == self._names or len(set(named) & set(self._names)) > 1
         if again and _KEYS & set(named) and len(set(named)) == len(named):
             self._names = names
             return True

@@ -102,9 +102,14 @@ class Agent:
             with self.attester.model.files.unchanged():
                 pass
 
+        def policy() -> None:
+            (keyring := self.policy.keyring).check_fresh(self.clock())
+            if keyring.is_revoked(self.key.public.id):
+                raise InputError("the policy's own lists revoke the key that this agent signs with")
+
         return {
             "key": self.key.check_current,
-            "policy": lambda: self.policy.keyring.check_fresh(self.clock()),
+            "policy": policy,
             "model": model,
             "memory": self.memory.check,
             "log": self._check_log,

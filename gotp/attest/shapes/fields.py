@@ -11,6 +11,9 @@ from gotp_verifier.support.text import quoted_field
 _ID_OR_TIME = re.compile(
     r"(.*_)?(ids?|uuid|time|timestamp|timings?|date|datetime|ts|at|ms|seconds|latency|duration)|created"
 )
+_MARKING_WORD = re.compile(
+    r"(row|req|msg|uu|gu|u|o)?id|(unix|date)?time(stamp)?|date|ts|epoch|created|updated|seq(uence)?|offset|pk"
+)
 # On a message or a part of one. None of these is shown to a model or written by it.
 _ON_A_MESSAGE = frozenset({
     "type", "status", "index", "weight", "cache_control", "signature", "logprobs", "model", "usage",
@@ -37,12 +40,25 @@ CONVERSATION_FIELDS = frozenset({
     "system_prompt", "previous_response_id", "chat_template_kwargs", "assistant", "tool_calls", "reasoning_content",
 })  # fmt: skip
 # Whatever such a field holds, even a number, is an answer.
-_ANSWER = re.compile(r"(.*[_ ])?(answers?|reply|response|completion|output|chosen|rejected|solution)", re.IGNORECASE)
+_ANSWER = re.compile(
+    r"(.*[_ ])?(answers?|reply|response|completion|output|chosen|rejected|solution|target|prediction|generation"
+    r"|generated_text)",
+    re.IGNORECASE,
+)
 _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?|true|false", re.IGNORECASE)
 
 
+def _snake_case(name: object) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[ @-]", "_", str(name)).lower()
+
+
 def is_id_or_time(name: object) -> bool:
-    return bool(_ID_OR_TIME.fullmatch(re.sub(r"(?<=[a-z])(?=[A-Z])|[ @-]", "_", str(name)).lower()))
+    return bool(_ID_OR_TIME.fullmatch(_snake_case(name)))
+
+
+def may_mark_a_row(name: object) -> bool:
+    """Wider, since telling two rows apart by a field costs little, where passing it over could lose words."""
+    return is_id_or_time(name) or any(map(_MARKING_WORD.fullmatch, _snake_case(name).split("_")))
 
 
 def is_prose(value: Any) -> bool:

@@ -83,11 +83,17 @@ def _prompt(request: Fields, declared: dict[str, Any]) -> list[ChatMessage]:
     chat = []
     for name in ("system", "system_prompt", "instructions"):
         chat += _said("system", request.take(name), request)
-    chat += (listed := _messages(request))
-    # Beside a prompt, OpenAI's `user` is a person's id. Alone, it is the prompt.
-    if not listed:
+    chat += _messages(request)
+    # In OpenAI's requests, `user` is a person's id. With no other prompt, it is the prompt.
+    if request.taken.keys().isdisjoint(
+        ("messages", "conversations", "conversation", "input", "prompt", "instruction", "question")
+    ):
         return chat + _said("user", request.take("user", str), request)
-    if " " not in str(request.peek("user")) and not is_prose(request.peek("user")):
+    if (
+        "instruction" not in request.taken
+        and " " not in str(request.peek("user"))
+        and not is_prose(request.peek("user"))
+    ):
         request.take("user")
     if any(message.parts == (request.peek("prompt"),) for message in chat):
         request.take("prompt")

@@ -72,6 +72,32 @@ class Streams:
         for stream in self.open.values():
             stream.broken = True
 
+    def as_chat_chunk(self, record: Any) -> Any:
+        """Plain completions and Ollama stream too. Their last piece looks like a whole reply, unless one has begun."""
+        if not isinstance(record, Mapping):
+            return record
+        begun, listed = any(name == str(record.get("id")) for name, _ in self.open), record.get("choices")
+        if (
+            record.get("object") == "text_completion"
+            and isinstance(listed, list)
+            and all(isinstance(it, Mapping) for it in listed)
+        ):
+            if not begun and all(choice.get("finish_reason", "stop") for choice in listed):
+                return record
+            choices = [
+                _filled(it, "text") | {"delta": {"role": "assistant", "content": it.get("text")}} for it in listed
+            ]
+            return {**record, "choices": choices}
+        if (
+            "created_at" in record
+            and "model" in record
+            and (record.get("done") is False or (begun and record.get("done") is True))
+        ):
+            delta = record.get("message") or {"role": "assistant", "content": record.get("response")}
+            rest = {name: value for name, value in record.items() if name not in ("message", "response", "context")}
+            return rest | {"choices": [{"delta": delta, "finish_reason": "stop" if record["done"] else None}]}
+        return record
+
     def add(self, chunk: Mapping[str, Any]) -> dict[str, Any] | None:
         """A whole response, if this chunk ends any reply."""
         ended = []
