@@ -18,6 +18,8 @@ from gotp.probes.training.labelled import check_classes, read_labelled
 from gotp_launcher import gotp
 from gotp_verifier.wire.conversation import Turn
 
+from .conftest import TINY, logged_texts, write_lines
+
 CLEAN = 'text,kind\n"Hi, you ",1\nné,0\n'
 SAVED = {
     "byte-order mark": "\ufeff" + CLEAN,
@@ -31,8 +33,6 @@ SAVED = {
     "spare columns": CLEAN.replace("\n", ",,\n"),
     "yes and no": CLEAN.replace(",1", ",Yes").replace(",0", ", no"),
 }
-
-from .conftest import TINY, logged_texts, write_lines
 
 
 def labelled(text, name="data.csv", encoding="utf-8"):

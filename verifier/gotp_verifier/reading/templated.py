@@ -41,7 +41,8 @@ class TemplateLayout(Layout):
             return (count := shared_start(head, tokens)), count < len(head)
 
         def covering(start: int, end: int) -> Range:
-            return before(start)[0], min(sum(before(end)), len(tokens))
+            after = min(sum(before(end)), len(tokens))
+            return min(before(start)[0], after), after
 
         asked = [at for at, turn in enumerate(conversation.turns) if turn.role != "assistant"]
         found = prompt.find(asked[-1]) if asked else None
