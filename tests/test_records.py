@@ -11,11 +11,11 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
+import gotp
 from gotp import InputError
 from gotp.bulk.inputs import as_chats
 from gotp.bulk.records import read_rows
 from gotp.probes.training.labelled import check_classes, read_labelled
-from gotp_launcher import gotp
 from gotp_verifier.wire.conversation import Turn
 
 from .conftest import TINY, logged_texts, write_lines
