@@ -241,9 +241,10 @@ def test_a_folder_resumes_and_one_bad_row_costs_only_itself(cli, key):
     attest = ("attest", "--inputs", write_lines("in.jsonl", rows), "--key", "me.key", "--out", "out", *TINY, "--json")
     assert ["error" in line for line in cli(*attest, status=2).lines] == [False, True, False, False]
     kept = Path("out/0000001.gotp").read_bytes()
-    Path("out/0000004.gotp").unlink()
+    Path("out/0000004.gotp").rename("sent.gotp")
     assert "1 attested into out, 2 already there, 1 refused" in cli(*attest, status=2).err
     assert Path("out/0000001.gotp").read_bytes() == kept
+    cli("verify", "sent.gotp", "--disclosure", "out/0000004.disclosure", "--trust", "me.pub", *TINY)
     assert Disclosure.decode(Path("out/0000003.disclosure").read_bytes()).turns[1].calls[0].name == "add"
     Path("out/0000003.gotp").write_bytes(b"junk")
     verdicts = cli("verify", "out", "--trust", "me.pub", *TINY, "--json", status=1).lines

@@ -71,6 +71,8 @@ def test_a_folder_is_finished_and_not_begun_again(cli):
     Path("folder/0000004.gotp").unlink()
     told = cli("attest", "--inputs", "rows.jsonl", "--key", "agent.key", "--out", "folder", *TINY).err
     assert "1 attested into folder, 3 already there" in told
+    (aside,) = Path("folder").glob("*.earlier")
+    assert aside.read_bytes() == (STORED / "folder" / "0000004.disclosure").read_bytes()
 
 
 def test_a_trained_pack(cli):

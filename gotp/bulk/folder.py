@@ -1,5 +1,6 @@
 """Rows attested into a folder, each as a pair of files."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,11 @@ from gotp_verifier.wire.disclosure import Disclosure
 
 from ..attest.keys import SigningKey
 from ..attest.signing import file_pair, sign
+from ..support.files import write_new
 from .inputs import Item
 from .intake import Status
+
+_logger = logging.getLogger(__name__)
 
 
 class Folder:
@@ -57,11 +61,24 @@ class Folder:
         for item, measured in batch:
             attestation, disclosure = self.paths(item)
             try:
-                # An interrupted run may have left this row's disclosure alone. Nothing was signed for it, so it goes.
-                if self._earlier_disclosure(item) and not attestation.exists():
-                    disclosure.unlink()
-                sign(self._key, self._packs, measured).save(attestation)
+                self._store(item, measured)
                 results.append({"attestation": str(attestation), "disclosure": str(disclosure)})
             except (InputError, Rejected) as error:
                 results.append(InputError(str(error)))
         return results
+
+    def _store(self, item: Item, measured: Measured) -> None:
+        """A disclosure that lies alone is never lost: its attestation may only have been moved away."""
+        (attestation, disclosure), earlier = self.paths(item), self._earlier_disclosure(item)
+        attested = sign(self._key, self._packs, measured, salt=earlier.salt if earlier else None)
+        if earlier and earlier == Disclosure.decode(attested.disclosure):
+            write_new(attestation, attested.attestation)
+            return
+        if earlier and not attestation.exists():
+            aside = disclosure.with_suffix(f".{earlier.commitment().hex()[:12]}.earlier")
+            disclosure.rename(aside)
+            _logger.warning(
+                "%s was laid out otherwise and has no attestation here; it is kept as %s.", disclosure, aside
+            )
+            attested = sign(self._key, self._packs, measured)
+        attested.save(attestation)
