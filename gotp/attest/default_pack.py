@@ -7,7 +7,13 @@ from gotp_verifier import InputError, Pack
 from gotp_verifier.model.graph import Model
 from gotp_verifier.model.model_files import ModelFiles
 from gotp_verifier.sources.models import open_model
-from gotp_verifier.sources.packs import DEFAULT, as_pack, is_default, shipped_packs, source_of
+from gotp_verifier.sources.packs import (
+    DEFAULT,
+    as_pack,
+    is_default,
+    made_with_another_template,
+    shipped_packs,
+)
 from gotp_verifier.support.arguments import several
 from gotp_verifier.support.files import StrPath
 
@@ -55,7 +61,7 @@ def matching_pack(pack: Pack | StrPath | None, model: Model | StrPath | None) ->
 
 def check_template(files: ModelFiles, packs: Iterable[Pack]) -> None:
     """A template of one's own is a choice. A missing one is a copy that lacks a file."""
-    if all(source.template == files.template_digest for source in filter(None, map(source_of, packs))):
+    if not made_with_another_template(packs, files.template_digest):
         return
     if files.template is None:
         raise InputError(

@@ -8,7 +8,7 @@ from ..audit.findings import Findings
 from ..audit.reports import describe_report
 from ..audit.transcript import Judged
 from ..reading.parts import never_seen
-from ..sources.packs import source_of
+from ..sources.packs import made_with_another_template
 from ..support.errors import VerificationError
 from ..support.text import code_points
 from ..trust.claims import Receipted, Reproduced
@@ -69,7 +69,7 @@ def of_attestation(result: Reproduced) -> Json:
     found: Json = {"generated": generated, "version": signed.payload.version, "template": template and template.hex()}
     if signed.payload.version == 1:
         message += ". It is of version 1, so the pack's markers laid it out, and no chat template"
-    elif any(source.template != template for source in filter(None, map(source_of, result.reading.packs))):
+    elif made_with_another_template(result.reading.packs, template):
         message += ". It was laid out with another chat template than its pack was made with"
     if missed := never_seen(disclosure.unseen, disclosure.unshown):
         message += f". The model never saw: {missed}"

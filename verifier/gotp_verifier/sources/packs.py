@@ -42,3 +42,8 @@ def as_pack(pack: Pack | StrPath) -> Pack:
 
 def accepted_packs(given: Pack | StrPath | Iterable[Pack | StrPath]) -> list[Pack]:
     return [pack for one in several(given) for pack in (shipped_packs() if is_default(one) else [as_pack(one)])]
+
+
+def made_with_another_template(packs: Iterable[Pack], template: bytes | None) -> bool:
+    """So far as any of the packs records one."""
+    return any(source.template != template for source in filter(None, map(source_of, packs)))
